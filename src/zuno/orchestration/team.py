@@ -101,9 +101,15 @@ class Team:
         await self.titles.settle(patience=0)
         await self.trees.close()
 
-    async def _deliver(self, session: Session, message: UserMessage) -> None:
-        """A child that has ended is not woken: it hears the message if it is continued."""
+    async def _deliver(
+        self, session: Session, message: UserMessage, note_down: Callable[[], None] = lambda: None
+    ) -> None:
+        """A child that has ended is not woken: it hears the message if it is continued.
+
+        `note_down` writes in the same commit, so that no crash can make the sender think that it has yet to report.
+        """
         async with self.children.store.transaction():
+            note_down()
             self.children.store.inbox.add(session.id, message, "aside" if self._stopping else "steer")
         if session.parent is None and not self._stopping:
             self.runner.wake(session.id)
