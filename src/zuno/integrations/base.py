@@ -27,6 +27,7 @@ class Surroundings(Struct, frozen=True, kw_only=True):
     http: Http
     notify: Callable[[Notice], None]
     builtin_tools: Collection[str]  # ids that no outside tool can have
+    attended: bool = False  # a person is there to answer questions
 
 
 class Occasion(Struct, frozen=True, kw_only=True):
@@ -36,8 +37,8 @@ class Occasion(Struct, frozen=True, kw_only=True):
     agent: str
     workspace: Workspace
     tools: Sequence[str]  # that the agent has been granted
-    # Commits input to this session, and wakes it. It may be called after the turn has ended.
-    deliver: Callable[[UserMessage], Awaitable[None]]
+    # Commits input to this session, with what the function writes, and wakes it. It may be called after the turn.
+    deliver: Callable[[UserMessage, Callable[[], None]], Awaitable[None]]
 
 
 class Contribution(Struct, frozen=True, kw_only=True):

@@ -144,9 +144,10 @@ class Commands:
         async with task.attention:
             is_news = started.done() and not task.heard
         if is_news and not task.stopped:
-            await occasion.deliver(_report(task))
+            await occasion.deliver(_report(task), lambda: self._save(task.entry))
+            return
         async with self._store.transaction():
-            if is_news and task.stopped:  # nobody is woken for this
+            if is_news:  # nobody is woken for this
                 self._store.inbox.add(self._session, _report(task), "aside")
             self._save(task.entry)
 
