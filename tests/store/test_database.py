@@ -118,7 +118,7 @@ async def test_a_database_from_a_newer_version_is_refused_untouched(store):
 async def test_a_new_migration_is_applied_to_an_old_database(store, monkeypatch):
     session = await new_session(store)
     monkeypatch.setattr(
-        "zuno.store.database.MIGRATIONS", (*MIGRATIONS, "CREATE TABLE extra (a); CREATE TABLE more (b)")
+        "zuno.store.connecting.MIGRATIONS", (*MIGRATIONS, "CREATE TABLE extra (a); CREATE TABLE more (b)")
     )
     later = Store(store.path)
     await later.open()

@@ -1,6 +1,5 @@
 """What every command shares: options, the event loop, and how a failure is told."""
 
-import asyncio
 import io
 import os
 import sys
@@ -16,7 +15,7 @@ from zuno.core.events import Notice
 from zuno.core.messages import Json
 from zuno.host.options import Options
 
-Handler = Callable[[Namespace], Coroutine[Any, Any, int | None]]
+Handler = Callable[[Namespace], Coroutine[Any, Any, int | None] | None]
 
 
 def execute(args: Namespace) -> int:
@@ -25,7 +24,11 @@ def execute(args: Namespace) -> int:
             stream.reconfigure(errors="replace")
     try:
         _check_words(args)
-        return asyncio.run(args.handler(args)) or 0
+        if (work := args.handler(args)) is None:
+            return 0
+        import asyncio  # a command that only lists does without
+
+        return asyncio.run(work) or 0
     except BrokenPipeError:
         raise
     except (ZunoError, OSError) as error:

@@ -17,10 +17,10 @@ def configure(parser: ArgumentParser) -> None:
         command.add_argument("id", metavar="ID")
 
 
-async def list_jobs(args: Namespace) -> None:
+def list_jobs(args: Namespace) -> None:
     """List this project's jobs, oldest first."""
-    async with Records.open(options_of(args)) as records:
-        jobs = await records.jobs()
+    with Records.read(options_of(args)) as records:
+        jobs = records.store.jobs.of_project(records.project)
     if args.format == "json":
         emit([job_fields(job) for job in jobs], indent=2)
     else:

@@ -16,9 +16,9 @@ def configure(parser: ArgumentParser) -> None:
     revoking.add_argument("pattern", nargs="?", metavar="PATTERN", help="as listed; by default all under the key")
 
 
-async def list_approvals(args: Namespace) -> None:
+def list_approvals(args: Namespace) -> None:
     """List what was approved with "always" in this project."""
-    async with Records.open(options_of(args)) as records:
+    with Records.read(options_of(args)) as records:
         grants = records.grants()
     if args.format == "json":
         emit([{"key": grant.key, "pattern": grant.pattern} for grant in grants], indent=2)

@@ -1,5 +1,4 @@
 import os
-import signal
 import sys
 import time
 from argparse import ArgumentParser, Namespace
@@ -16,7 +15,6 @@ from zuno.host.inspection import Branch, inspect_tree
 from zuno.host.records import Records
 from zuno.host.removal import Removal
 from zuno.host.wire import branch_fields, session_fields, usage_fields
-from zuno.learning.forgetting import forget_session
 from zuno.store.sessions import Session
 
 
@@ -57,9 +55,9 @@ def days(text: str) -> float:
     return number
 
 
-async def list_sessions(args: Namespace) -> None:
+def list_sessions(args: Namespace) -> None:
     """List this project's sessions, latest first."""
-    async with Records.open(options_of(args)) as records:
+    with Records.read(options_of(args)) as records:
         found = records.store.sessions.recent(
             _project(args, records), min(args.n, 2**31), children=args.children, by=args.sort, archived=args.archived
         )
@@ -133,6 +131,8 @@ async def import_session(args: Namespace) -> None:
 
 async def delete(args: Namespace) -> None:
     """Delete a session with its children, for good. Files and unmerged work stay."""
+    from zuno.learning.forgetting import forget_session
+
     async with Records.open(options := options_of(args)) as records:
         await Removal(records.store, options.paths()).delete(args.id)
         if args.cleanup_derived_experiences:
@@ -159,6 +159,8 @@ async def prune(args: Namespace) -> None:
 
 
 def _confirmed(question: str) -> bool:
+    import signal
+
     print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # asyncio's own would wait for the line
     return sys.stdin.readline().strip().lower() in ("y", "yes")

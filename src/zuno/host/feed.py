@@ -63,9 +63,7 @@ class Feed:
         return sorted((entry for entry in entries if entry.seq <= reached), key=lambda entry: entry.seq), reached
 
     def _roots(self, after: int, last: int) -> list[str]:
-        changed = "SELECT root FROM events WHERE seq > ? AND seq <= ?"
-        sql = f"SELECT id FROM sessions WHERE id IN ({changed}) AND +project = ?"  # + keeps that index out of the plan
-        return [root for (root,) in self._store.query(sql, after, last, self._project)]
+        return self._store.log.roots_changed(self._project, after, last)
 
     def _wake(self, *roots: str | None) -> None:
         for root in roots:

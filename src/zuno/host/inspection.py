@@ -7,7 +7,6 @@ from msgspec import Struct
 from zuno.core.events import EpochStarted, TurnEnded, TurnStarted
 from zuno.core.messages import AssistantMessage, Usage
 from zuno.host.records import Records
-from zuno.orchestration.reports import settle_orphans
 from zuno.store.sessions import Session
 from zuno.store.store import Store
 
@@ -27,7 +26,7 @@ class Branch(Struct):
 
 async def inspect_tree(records: Records, top: Session) -> Branch:
     store = records.store
-    await settle_orphans(store)
+    await records.settle_orphans()
     branches = {session.id: _branch(store, session) for session in store.sessions.subtree(top.id)}
     for branch in branches.values():
         if (parent := branch.session.parent) in branches:

@@ -1,5 +1,5 @@
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,10 +9,10 @@ from zuno.config.paths import Paths
 from zuno.core.errors import ConfigError
 from zuno.core.events import Notice
 from zuno.core.messages import Json
-from zuno.core.tools import Tool
 
 if TYPE_CHECKING:
     from zuno.config.settings import Settings
+    from zuno.core.tools import Tool
     from zuno.engine.driver import Driver
     from zuno.integrations.base import Integration
 
@@ -29,9 +29,13 @@ class Options(Struct, frozen=True, kw_only=True):
     attended: bool = False  # the client shows approvals and questions to a person
     auto_approve: bool = False
     print_logs: bool = False
-    tools: Sequence[Tool[Any]] = ()  # from outside Zuno
+    tools: Sequence["Tool[Any]"] = ()  # from outside Zuno
     driver: "Driver | None" = None  # runs every turn, in place of the default loop
     notify: Callable[[Notice], None] = lambda notice: None  # of what belongs to no session
+
+    def warn(self, code: str, details: Iterable[str]) -> None:
+        for detail in details:
+            self.notify(Notice("warning", code, detail))
 
     def paths(self) -> Paths:
         return Paths.discover(self.cwd, self.env)
@@ -40,8 +44,7 @@ class Options(Struct, frozen=True, kw_only=True):
         from zuno.config.load import load_settings  # reading the record alone does not need it
 
         settings = load_settings(self.paths(), self.env, flags=self.config, trust=self.trust)
-        for detail in settings.notices:
-            self.notify(Notice("warning", "config", detail))
+        self.warn("config", settings.notices)
         sandbox = settings.config.sandbox
         roots = (*sandbox.writable_roots, *(str(_folder(path)) for path in self.more_writable))
         config = structs.replace(settings.config, sandbox=structs.replace(sandbox, writable_roots=roots))

@@ -92,8 +92,7 @@ def _store(settings: Settings, options: Options, services: Services) -> Effect:
         store.close()
 
     async def start() -> Disposer:
-        for detail in await store.open():
-            options.notify(Notice("warning", "database", detail))
+        options.warn("database", await store.open())
         return stop
 
     return start

@@ -1,17 +1,15 @@
 """What is on record for a project. Reading it needs no configuration and no model."""
 
-from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import asynccontextmanager, closing, contextmanager
 
 from msgspec import Raw
 
 from zuno.config.paths import Paths
 from zuno.core.errors import ConfigError
-from zuno.core.events import Notice
 from zuno.core.messages import UserMessage
 from zuno.core.permissions import Rule
 from zuno.host.options import Options
-from zuno.orchestration.reports import settle_orphans
 from zuno.store.jobs import Job
 from zuno.store.log import END
 from zuno.store.sessions import Session
@@ -26,14 +24,29 @@ class Records:
     @classmethod
     @asynccontextmanager
     async def open(cls, options: Options) -> AsyncIterator["Records"]:
-        paths = options.paths()
-        store = Store(paths.database)
-        for detail in await store.open():
-            options.notify(Notice("warning", "database", detail))
-        try:
+        store = Store((paths := options.paths()).database)
+        options.warn("database", await store.open())
+        with closing(store):
             yield cls(store, paths)
-        finally:
-            store.close()
+
+    @classmethod
+    @contextmanager
+    def read(cls, options: Options) -> Iterator["Records"]:
+        """For a program with no event loop. It starts one only if there is a crash to settle."""
+        store = Store((paths := options.paths()).database)
+        options.warn("database", store.open_blocking())
+        with closing(store):
+            records = cls(store, paths)
+            if store.jobs.orphans():
+                import asyncio
+
+                asyncio.run(records.settle_orphans())
+            yield records
+
+    async def settle_orphans(self) -> None:
+        from zuno.orchestration.reports import settle_orphans
+
+        await settle_orphans(self.store)
 
     def session(self, session_id: str | None = None) -> Session:
         """The named session, or else this project's latest."""
@@ -83,11 +96,11 @@ class Records:
                 self.store.requests.revoke(self.project, grant.key, grant.pattern)
 
     async def jobs(self) -> list[Job]:
-        await settle_orphans(self.store)
+        await self.settle_orphans()
         return self.store.jobs.of_project(self.project)
 
     async def job(self, job_id: str) -> Job:
-        await settle_orphans(self.store)
+        await self.settle_orphans()
         if (job := self.store.jobs.find(job_id)) is None:
             raise ConfigError(f"There is no job {job_id}. `zuno job list` shows those that exist.")
         return job

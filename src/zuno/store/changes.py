@@ -82,4 +82,4 @@ class Changes:
 
     def _select(self, where: str, *values: object) -> list[Change]:
         rows = self._db.query(f"SELECT data FROM changes WHERE {where}", *values)
-        return [json.decode(data, type=Change) for (data,) in rows]
+        return [self._db.decode(data, Change) for (data,) in rows]

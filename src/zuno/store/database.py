@@ -1,67 +1,107 @@
-"""One SQLite connection, shared with other processes, that never blocks the event loop on a lock."""
+"""One SQLite connection, shared with other processes, that never blocks the event loop on a lock.
 
-import asyncio
-import os
+asyncio is imported only where it is used: it would be a third of the time of a command that lists.
+"""
+
 import sqlite3
 import time
-from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from zuno.core.errors import StoreError
-from zuno.store.migrations import MIGRATIONS
-from zuno.store.mounts import is_remote
+from msgspec import DecodeError, json
+
+from zuno.store.connecting import Busy, checkpoint, connect, failure
+
+if TYPE_CHECKING:
+    from asyncio import Future
+    from threading import Thread
 
 T = TypeVar("T")
 LOCK_PATIENCE = 60.0
 POLL = 0.2  # how soon a write by another process is noticed
-_DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+COMMITS_A_CHECKPOINT = 250
 
 
 class Database:
     def __init__(self, path: Path | None) -> None:
         self.path = path
-        self._waiters: set[asyncio.Future[None]] = set()
-        self._resting: set[asyncio.Future[None]] = set()
+        self._waiters: set[Future[None]] = set()
+        self._resting: set[Future[None]] = set()
+        self._commits = 0
+        self._checkpoint: Thread | None = None
 
     async def open(self) -> list[str]:
         """Connect and migrate. Returns notices for the user."""
-        try:
+        notices: list[str] = []
+        self._connection = await _when_unlocked(lambda: connect(self.path, notices))
+        return notices
+
+    def open_blocking(self) -> list[str]:
+        """The same, where there is no event loop."""
+        notices: list[str] = []
+        for pause in _pauses():
             try:
-                return await self._connect()
-            except sqlite3.Error as error:
-                if self.path is None or _code(error) not in _DAMAGED:
-                    raise
-                self.close()
-                aside = _set_aside(self.path)
-                return [f"The database was damaged ({error}). It is kept as {aside}.", *await self._connect()]
-        except (sqlite3.Error, OSError) as error:
-            raise self._failure(error) from error
+                self._connection = connect(self.path, notices)
+                return notices
+            except Busy:
+                time.sleep(pause)
+        self._connection = connect(self.path, notices)
+        return notices
 
     def close(self) -> None:
+        if self._checkpoint:
+            self._checkpoint.join()
         self._connection.close()
 
     def query(self, sql: str, *values: object) -> list[Any]:
         try:
             return self._connection.execute(sql, values).fetchall()
         except sqlite3.Error as error:
-            raise self._failure(error) from error
+            raise failure(self.path, error) from error
 
     def write(self, sql: str, *values: object) -> list[Any]:
         assert self._connection.in_transaction
         return self.query(sql, *values)
 
-    @asynccontextmanager
-    async def transaction(self) -> AsyncIterator[None]:
-        """The body must not await: every task shares the connection."""
+    def insert(self, sql: str, *values: object) -> int:
+        """Returns the new row's id."""
+        assert self._connection.in_transaction
         try:
-            await self._when_unlocked("BEGIN IMMEDIATE")
-            with self._connection:
-                yield
+            return self._connection.execute(sql, values).lastrowid or 0
         except sqlite3.Error as error:
-            raise self._failure(error) from error
-        _release(self._waiters)
+            raise failure(self.path, error) from error
+
+    def decode(self, data: bytes, shape: type[T]) -> T:
+        """Stored JSON. SQLite has no checksums, so this is where damage within a row shows."""
+        try:
+            return json.decode(data, type=shape)
+        except (DecodeError, UnicodeError) as error:
+            raise failure(self.path, ValueError(f"a row cannot be read ({error})")) from error
+
+    def transaction(self) -> "Database":
+        """For `async with`. The body must not await: every task shares the connection."""
+        return self
+
+    async def __aenter__(self) -> None:
+        try:
+            self.query("BEGIN IMMEDIATE")
+        except Busy:
+            await _when_unlocked(lambda: self.query("BEGIN IMMEDIATE"))
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, raised: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        try:
+            self._connection.__exit__(kind, raised, traceback)
+        except sqlite3.Error as error:
+            raise failure(self.path, error) from error
+        if raised is None:
+            _release(self._waiters)
+            self._commits += 1
+            if self._commits % COMMITS_A_CHECKPOINT == 0:
+                self._start_checkpoint()
 
     def wake(self) -> None:
         _release(self._waiters | self._resting)
@@ -76,52 +116,35 @@ class Database:
         """Let commits gather, so as to read them together. Only `wake` ends it early."""
         await _wait_among(self._resting, seconds)
 
-    async def _connect(self) -> list[str]:
-        remote = False
-        if self.path:
-            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if not self.path.exists():  # SQLite gives its side files the mode of this one
-                os.close(os.open(self.path, os.O_CREAT | os.O_WRONLY, 0o600))
-            remote = is_remote(self.path.parent)
-        # WAL needs shared memory, which a network filesystem cannot give. Without WAL, readers must wait for writers.
-        self._connection = sqlite3.connect(self.path or ":memory:", timeout=5 if remote else 0, isolation_level=None)
-        await self._when_unlocked(f"PRAGMA journal_mode = {'DELETE' if remote else 'WAL'}")
-        self._connection.executescript(
-            f"PRAGMA synchronous = {'FULL' if remote else 'NORMAL'}; PRAGMA foreign_keys = 1"
-        )
-        if await self._version() != len(MIGRATIONS):
-            await self._migrate()
-        return [f"{self.path} is on a network filesystem; set ZUNO_DB to a local file for speed."] if remote else []
+    def _start_checkpoint(self) -> None:
+        from threading import Thread
 
-    async def _version(self) -> int:
-        return int((await self._when_unlocked("PRAGMA user_version")).fetchone()[0])
+        if self.path and not (self._checkpoint and self._checkpoint.is_alive()):
+            self._checkpoint = Thread(target=checkpoint, args=(self.path,))
+            self._checkpoint.start()
 
-    async def _migrate(self) -> None:
-        async with self.transaction():
-            (version,) = self.query("PRAGMA user_version")[0]  # again, now that no other process can be migrating
-            if version > len(MIGRATIONS):
-                raise StoreError(f"{self.path} was written by a newer Zuno. Upgrade, or set ZUNO_DB to another file.")
-            for migration in MIGRATIONS[version:]:
-                for statement in migration.split(";"):
-                    self.write(statement)
-            self.write(f"PRAGMA user_version = {len(MIGRATIONS)}")
 
-    async def _when_unlocked(self, sql: str) -> sqlite3.Cursor:
-        pause, deadline = 0.001, time.monotonic() + LOCK_PATIENCE
-        while True:
-            try:
-                return self._connection.execute(sql)
-            except sqlite3.OperationalError as error:
-                if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                    raise
+def _pauses() -> Iterator[float]:
+    pause, deadline = 0.001, time.monotonic() + LOCK_PATIENCE
+    while time.monotonic() < deadline:
+        yield pause
+        pause = min(pause * 2, 0.05)
+
+
+async def _when_unlocked(attempt: Callable[[], T]) -> T:
+    import asyncio
+
+    for pause in _pauses():
+        try:
+            return attempt()
+        except Busy:
             await asyncio.sleep(pause)
-            pause = min(pause * 2, 0.05)
-
-    def _failure(self, error: Exception) -> StoreError:
-        return StoreError(f"Cannot use the database {self.path or 'in memory'}: {error}")
+    return attempt()
 
 
-async def _wait_among(waiters: set[asyncio.Future[None]], seconds: float) -> None:
+async def _wait_among(waiters: "set[Future[None]]", seconds: float) -> None:
+    import asyncio
+
     loop = asyncio.get_running_loop()
     waiters.add(waiter := loop.create_future())
     timer = loop.call_later(seconds, _release, [waiter])
@@ -132,19 +155,7 @@ async def _wait_among(waiters: set[asyncio.Future[None]], seconds: float) -> Non
         waiters.discard(waiter)
 
 
-def _release(waiters: Iterable[asyncio.Future[None]]) -> None:
+def _release(waiters: "Iterable[Future[None]]") -> None:
     for waiter in waiters:
         if not waiter.done():
             waiter.set_result(None)
-
-
-def _code(error: sqlite3.Error) -> int:
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF  # the primary code; the module's own errors have none
-
-
-def _set_aside(path: Path) -> Path:
-    aside = path.with_name(f"{path.name}.damaged-{time.time_ns()}")
-    for suffix in ("-wal", "-shm", ""):
-        if os.path.exists(f"{path}{suffix}"):
-            os.rename(f"{path}{suffix}", f"{aside}{suffix}")
-    return aside

@@ -15,7 +15,7 @@ class Documents:
 
     def get(self, session_id: str, name: str, shape: type[T]) -> T | None:
         rows = self._db.query("SELECT data FROM documents WHERE session = ? AND name = ?", session_id, name)
-        return json.decode(rows[0][0], type=shape) if rows else None
+        return self._db.decode(rows[0][0], shape) if rows else None
 
     def copy(self, source: str, target: str) -> None:
         self._db.write("INSERT INTO documents SELECT ?, name, data FROM documents WHERE session = ?", target, source)

@@ -38,8 +38,7 @@ class Experiences:
     def add(self, experience: Experience, terms: Iterable[str]) -> Experience:
         """With the id of one that exists, it takes that one's place."""
         sql = "REPLACE INTO experiences VALUES (nullif(?, 0), ?, ?, ?, ?, ?, ?, ?, ?)"
-        self._db.write(sql, *structs.astuple(experience))
-        ((number,),) = self._db.query("SELECT last_insert_rowid()")
+        number = self._db.insert(sql, *structs.astuple(experience))
         text = " ".join(_scope(experience.project) + term for term in terms)
         self._db.write("REPLACE INTO experience_terms (rowid, terms) VALUES (?, ?)", number, text)
         return structs.replace(experience, id=number)

@@ -69,8 +69,7 @@ class FileHistory:
     def begin_command(self, cause: Cause, owner: str) -> int:
         """Until it is ended, a command counts as one whose changes a crash has kept off the record."""
         sql = "INSERT INTO running_commands (root, turn, seq, owner) VALUES (?, ?, ?, ?)"
-        self._db.write(sql, cause.root, cause.turn, cause.seq, owner)
-        return int(self._db.query("SELECT last_insert_rowid()")[0][0])
+        return self._db.insert(sql, cause.root, cause.turn, cause.seq, owner)
 
     def end_command(self, number: int) -> bool:
         self._db.write("DELETE FROM running_commands WHERE id = ?", number)

@@ -28,7 +28,7 @@ class Inbox:
 
     def pending(self, session_id: str) -> list[Pending]:
         rows = self._db.query("SELECT id, delivery, message FROM inbox WHERE session = ? ORDER BY id", session_id)
-        return [Pending(number, delivery, json.decode(data, type=UserMessage)) for number, delivery, data in rows]
+        return [Pending(number, delivery, self._db.decode(data, UserMessage)) for number, delivery, data in rows]
 
     def wants_turn(self, session_id: str) -> bool:
         return bool(self._db.query("SELECT 1 FROM inbox WHERE session = ? AND delivery != 'aside'", session_id))

@@ -1,10 +1,9 @@
 """The append-only log of events, and the prompts that its receipts refer to."""
 
-import hashlib
 import time
 from bisect import bisect_left
 from collections.abc import Iterable
-from functools import cache
+from typing import Any
 
 from msgspec import Struct, json, structs
 
@@ -14,6 +13,8 @@ from zuno.store.database import Database
 from zuno.store.sessions import Session, Sessions
 
 END = 2**63 - 1  # past every sequence number
+_TAGS = {kind: str(kind.__struct_config__.tag) for kind in Event.__args__}
+_KINDS: dict[str, Any] = {tag: kind for kind, tag in _TAGS.items()}  # a decoder for the whole union is slow to build
 
 
 class Log:
@@ -48,6 +49,11 @@ class Log:
     def has_more(self, root: str, after: int) -> bool:
         return bool(self._db.query("SELECT 1 FROM events WHERE root = ? AND seq > ? LIMIT 1", root, after))
 
+    def roots_changed(self, project: str, after: int, last: int) -> list[str]:
+        changed = "SELECT root FROM events WHERE seq > ? AND seq <= ?"
+        sql = f"SELECT id FROM sessions WHERE id IN ({changed}) AND +project = ?"  # + keeps that index out of the plan
+        return [root for (root,) in self._db.query(sql, after, last, project)]
+
     def of_tree(self, root: str, after: int = 0, limit: int = 500) -> list[Entry]:
         return self._select("root = ? AND seq > ? ORDER BY seq LIMIT ?", root, after, limit)
 
@@ -69,6 +75,8 @@ class Log:
         return found[0] if found else None
 
     def save_prompt(self, prompt: Struct) -> str:
+        import hashlib
+
         data = json.encode(prompt)
         digest = hashlib.sha256(data).hexdigest()
         self._db.write("INSERT OR IGNORE INTO prompts VALUES (?, ?)", digest, data)
@@ -79,25 +87,15 @@ class Log:
 
     def _insert(self, session: Session, at: float, event: Event) -> int:
         sql = "INSERT INTO events (session, root, time, type, data) VALUES (?, ?, ?, ?, ?)"
-        self._db.write(sql, session.id, session.root, at, _tag(type(event)), json.encode(event))
-        return int(self._db.query("SELECT last_insert_rowid()")[0][0])
+        return self._db.insert(sql, session.id, session.root, at, _TAGS[type(event)], json.encode(event))
 
     def _select(self, where: str, *values: object) -> list[Entry]:
         rows = self._db.query(f"SELECT seq, session, time, type, data FROM events WHERE {where}", *values)
-        return [Entry(seq, session, at, _decoder(tag).decode(data)) for seq, session, at, tag, data in rows]
-
-
-def _tag(kind: type[Event]) -> str:
-    return str(kind.__struct_config__.tag)
+        decode = self._db.decode
+        return [Entry(seq, session, at, decode(data, _KINDS.get(tag, Event))) for seq, session, at, tag, data in rows]
 
 
 def _only(kinds: Iterable[type[Event]]) -> str:
     # Written out, not bound, since only then does SQLite use the partial index on compactions.
-    tests = " OR ".join(f"type = '{_tag(kind)}'" for kind in kinds)
+    tests = " OR ".join(f"type = '{_TAGS[kind]}'" for kind in kinds)
     return f"AND ({tests})" if tests else ""
-
-
-@cache
-def _decoder(tag: str) -> "json.Decoder[Event]":
-    """One for each kind, at first use: most runs meet few of them."""
-    return json.Decoder(next(kind for kind in Event.__args__ if _tag(kind) == tag))

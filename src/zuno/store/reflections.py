@@ -60,7 +60,7 @@ class Reflections:
 
     def costs(self, project: str) -> dict[str, Usage]:
         rows = self._store.query("SELECT purpose, usage FROM learning_costs WHERE project = ?", project)
-        return {purpose: json.decode(usage, type=Usage) for purpose, usage in rows}
+        return {purpose: self._store.decode(usage, Usage) for purpose, usage in rows}
 
     def charge(self, project: str, purpose: str, usage: Usage) -> None:
         total = self.costs(project).get(purpose, Usage()) + usage

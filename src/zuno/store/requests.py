@@ -22,7 +22,7 @@ class Requests:
 
     def pending(self, session_id: str) -> list[Request]:
         rows = self._db.query("SELECT request FROM requests WHERE session = ? AND reply IS NULL", session_id)
-        return [_request(data) for (data,) in rows]
+        return [self._request(data) for (data,) in rows]
 
     def answer(self, request_id: str, reply: Reply) -> bool:
         """The first reply counts. False if the request is unknown or was answered already."""
@@ -30,7 +30,7 @@ class Requests:
             rows := self._db.query("SELECT session, request FROM requests WHERE id = ? AND reply IS NULL", request_id)
         ):
             return False
-        session, request = self._sessions.get(rows[0][0]), _request(rows[0][1])
+        session, request = self._sessions.get(rows[0][0]), self._request(rows[0][1])
         self._db.write("UPDATE requests SET reply = ? WHERE id = ?", json.encode(reply), request_id)
         self._log.append(session, Answered(request_id, reply))
         if reply.decision == "always" and isinstance(request, Approval):
@@ -44,7 +44,7 @@ class Requests:
 
     def reply(self, request_id: str) -> Reply | None:
         (data,) = self._db.query("SELECT reply FROM requests WHERE id = ?", request_id)[0]
-        return json.decode(data, type=Reply) if data else None
+        return self._db.decode(data, Reply) if data else None
 
     def grants(self, project: str) -> list[Rule]:
         rows = self._db.query("SELECT key, pattern FROM grants WHERE project = ?", project)
@@ -53,7 +53,5 @@ class Requests:
     def revoke(self, project: str, key: str, pattern: str) -> None:
         self._db.write("DELETE FROM grants WHERE project = ? AND key = ? AND pattern = ?", project, key, pattern)
 
-
-def _request(data: bytes) -> Request:
-    request: Request = json.decode(data, type=Request)
-    return request
+    def _request(self, data: bytes) -> Request:
+        return self._db.decode(data, Request)  # type: ignore[arg-type]

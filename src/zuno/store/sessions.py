@@ -68,7 +68,7 @@ class Sessions:
 
     def charge(self, session_id: str, usage: Usage) -> None:
         (before,) = self._db.query("SELECT usage FROM sessions WHERE id = ?", session_id)[0]
-        total = json.encode(json.decode(before, type=Usage) + usage)
+        total = json.encode(self._db.decode(before, Usage) + usage)
         self._db.write("UPDATE sessions SET usage = ?, updated = ? WHERE id = ?", total, time.time(), session_id)
 
     def is_free(self, session_id: str) -> bool:
@@ -91,9 +91,8 @@ class Sessions:
             self._db.write("UPDATE sessions SET archived = 0 WHERE root = ?", session.root)
 
     def _select(self, where: str, *values: object) -> list[Session]:
-        return [_session(*row) for row in self._db.query(f"SELECT * FROM sessions WHERE {where}", *values)]
+        return [self._session(*row) for row in self._db.query(f"SELECT * FROM sessions WHERE {where}", *values)]
 
-
-def _session(*row: Any) -> Session:
-    *head, usage, setup, owner, archived = row
-    return Session(*head, json.decode(usage, type=Usage), setup, owner, bool(archived))  # type: ignore[call-arg]
+    def _session(self, *row: Any) -> Session:
+        *head, usage, setup, owner, archived = row
+        return Session(*head, self._db.decode(usage, Usage), setup, owner, bool(archived))  # type: ignore[call-arg]

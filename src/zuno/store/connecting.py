@@ -1,0 +1,134 @@
+"""Opening the database file, and saying why it cannot be used. Nothing here waits for a lock: it raises `Busy`."""
+
+import fcntl
+import os
+import sqlite3
+import time
+from pathlib import Path
+
+from zuno.core.errors import StoreError
+from zuno.store.migrations import MIGRATIONS
+from zuno.store.mounts import is_remote
+
+# Checkpoints are made on a thread. This is for a writer that never pauses long enough for one to catch up.
+MOST_WAL_PAGES = 4096
+_DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+class Busy(StoreError):
+    """Another process has the lock."""
+
+
+def connect(path: Path | None, notices: list[str]) -> sqlite3.Connection:
+    """A connection to the current schema. What the user should hear is added to `notices`."""
+    try:
+        if path is None:
+            return _prepared(None, remote=False)
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        remote = is_remote(path.parent)
+        try:
+            connection = _prepared(path, remote=remote)
+        except sqlite3.Error as error:
+            if _code(error) not in _DAMAGED:
+                raise
+            connection = _replacing_damaged(path, notices, remote=remote)
+    except (sqlite3.Error, OSError) as error:
+        raise failure(path, error) from error
+    if remote:
+        notices.append(f"{path} is on a network filesystem; set ZUNO_DB to a local file for speed.")
+    return connection
+
+
+def checkpoint(path: Path) -> None:
+    """Move the write-ahead log into the file, which waits for the disk but for no lock."""
+    try:
+        connection = sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", uri=True, timeout=0)
+        try:
+            connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
+        finally:
+            connection.close()
+    except sqlite3.Error:
+        pass  # the log keeps everything, and a fault that lasts is met by the next write
+
+
+def failure(path: Path | None, error: Exception) -> StoreError:
+    problem, code = f"Cannot use the database {path or 'in memory'}: {error}.", _code(error)
+    if code == sqlite3.SQLITE_BUSY:
+        return Busy(f"{problem} Another process has held it for too long.")
+    if path is None:
+        return StoreError(problem)
+    if code == sqlite3.SQLITE_FULL or _is_full(path):
+        return StoreError(f"{problem} The disk is full. Free some space and go on; what was recorded is kept.")
+    if code in _DAMAGED or isinstance(error, ValueError):
+        return StoreError(
+            f"{problem} It is damaged, and was left as it is. Move it away to start anew, or save what can be saved "
+            f"with: sqlite3 {path.name} .recover | sqlite3 recovered.db"
+        )
+    if code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN) or isinstance(error, OSError):
+        return StoreError(f"{problem} Make it and its folder writable, or set ZUNO_DB to another file.")
+    return StoreError(problem)
+
+
+def _prepared(path: Path | None, *, remote: bool) -> sqlite3.Connection:
+    if path and not path.exists():  # SQLite gives its side files the mode of this one
+        os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+    # WAL needs shared memory, which a network filesystem cannot give. Without WAL, readers must wait for writers.
+    journal, synchronous, patience = ("DELETE", "FULL", 5) if remote else ("WAL", "NORMAL", 0)
+    connection = sqlite3.connect(path or ":memory:", timeout=patience, isolation_level=None)
+    try:
+        connection.executescript(
+            f"PRAGMA journal_mode = {journal}; PRAGMA synchronous = {synchronous}; PRAGMA foreign_keys = 1; "
+            f"PRAGMA wal_autocheckpoint = {MOST_WAL_PAGES}"
+        )
+        if _version(connection) != len(MIGRATIONS):
+            _migrate(connection, path)
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+def _version(connection: sqlite3.Connection) -> int:
+    return int(connection.execute("PRAGMA user_version").fetchone()[0])
+
+
+def _migrate(connection: sqlite3.Connection, path: Path | None) -> None:
+    connection.execute("BEGIN IMMEDIATE")
+    with connection:
+        version = _version(connection)  # again, now that no other process can be migrating
+        if version > len(MIGRATIONS):
+            raise StoreError(f"{path} was written by a newer Zuno. Upgrade, or set ZUNO_DB to another file.")
+        for migration in MIGRATIONS[version:]:
+            for statement in migration.split(";"):
+                connection.execute(statement)
+        connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+
+
+def _replacing_damaged(path: Path, notices: list[str], *, remote: bool) -> sqlite3.Connection:
+    """One process at a time looks again, so that none sets aside the file that another has just begun."""
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        try:
+            return _prepared(path, remote=remote)
+        except sqlite3.Error as error:
+            if _code(error) not in _DAMAGED:
+                raise
+            aside = f"{path}.damaged-{time.time_ns()}"
+            for suffix in ("-wal", "-shm", ""):
+                if os.path.exists(f"{path}{suffix}"):
+                    os.rename(f"{path}{suffix}", f"{aside}{suffix}")
+            notices.append(f"The database was damaged ({error}). It is kept as {aside}.")
+        return _prepared(path, remote=remote)
+    finally:
+        os.close(folder)
+
+
+def _is_full(path: Path) -> bool:
+    """SQLite often says only "disk I/O error" or "unable to open"."""
+    room = os.statvfs(next(folder for folder in path.absolute().parents if os.path.isdir(folder)))
+    return room.f_bavail * room.f_frsize < 2**16 and not room.f_flag & os.ST_RDONLY
+
+
+def _code(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF  # the primary code; the module's own errors have none
