@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 
 SHAPE_ATTEMPTS = 3
 _PROCESS_FLAGS = ("sandbox", "sandbox_backend", "sandbox_on_unavailable", "network", "add_dir", "budget")
-EXIT_CODES = {"completed": 0, "blocked": 0, "budget_spent": 3, "goal_unmet": 4, "interrupted": 130}
+EXIT_CODES = {"completed": 0, "blocked": 0, "steps_spent": 0, "budget_spent": 3, "goal_unmet": 4, "interrupted": 130}
+_FAILURES = ("interrupted", "budget_spent", "uncertain", "failed", "cancelled", "goal_unmet")  # the worst first
 
 
 class Summary(Struct):
@@ -77,6 +78,8 @@ class Headless:
             if self._own_settings:
                 raise ConfigError(f"{busy}, so {self._own_settings[0]} would not apply. Try again once it is idle.")
             self.view.notice(Notice("info", "handed_over", f"{busy}. It gets the input, and its settings apply."))
+        else:  # prompts that a crash left unheard come first
+            self._prompts_due += sum(item.message.source == "prompt" for item in host.store.inbox.pending(session.id))
         loop, signals = asyncio.get_running_loop(), (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
         for number in signals:
             loop.add_signal_handler(number, self._stop, number)
@@ -120,13 +123,13 @@ class Headless:
             "budget_spent": not is_met and self._host.team.runner.admission.ledger.has_stopped(self._session.root),
             "blocked": self._summary.denied,
         }
-        order = ("interrupted", "budget_spent", "uncertain", "failed", "cancelled", "goal_unmet", "blocked")
+        order = (*_FAILURES, "steps_spent", "blocked")
         return next((status for status in order if status in self._statuses or holds.get(status)), "completed")
 
     async def _insist_on(self, shape: "OutputSchema") -> None:
         summary = self._summary
         for attempts_left in reversed(range(SHAPE_ATTEMPTS)):
-            if self._status() not in ("completed", "blocked"):
+            if self._status() in _FAILURES:
                 return
             try:
                 summary.output = shape.parse(summary.answer)
@@ -165,6 +168,8 @@ class Headless:
                 self._mine = True
             case AssistantMessage() as reply if self._mine and not reply.calls:
                 self._answer(reply.text.strip())
+            case Notice(code="steps_spent") if self._mine:
+                self._statuses.add("steps_spent")
             case TurnEnded(status=status) if self._mine:
                 self._statuses.add(status)
 

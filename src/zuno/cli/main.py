@@ -43,6 +43,8 @@ def main() -> NoReturn:
     for name in ("stdout", "stderr"):
         if getattr(sys, name) is None:  # it was closed
             setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
+    if path := os.environ.get("PATH"):  # a relative entry would find the project's own programs
+        os.environ["PATH"] = ":".join(folder for folder in path.split(":") if folder.startswith("/")) or os.defpath
     try:
         code = _dispatch(sys.argv[1:])
         sys.stdout.flush()

@@ -52,7 +52,7 @@ class Planner:
         resolver: Resolver,
         toolbox: Toolbox,
         fetch: Callable[[str], Awaitable[str]],
-        deliver: Callable[[Session, UserMessage], Awaitable[None]],
+        deliver: Callable[[Session, UserMessage, Callable[[], None]], Awaitable[None]],
     ) -> None:
         self._settings = settings
         self.trees = trees

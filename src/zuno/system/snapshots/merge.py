@@ -1,6 +1,6 @@
 """Carrying changes over to files that may have changed in other ways. Undo, redo and isolated work all do it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from msgspec import Struct
@@ -37,6 +37,7 @@ class Merge:
         self._markers = markers
         self._contents: dict[str, bytes] = {}
         self._marked: list[bytes] = []
+        self.before_writing: Callable[[Sequence[FileChange]], None] = lambda changes: None
 
     async def apply(
         self, changes: Sequence[FileChange], *, whole: bool, arrivals: Collection[FileChange] = ()
@@ -64,6 +65,7 @@ class Merge:
                 for change in merged.made:
                     if change.old:
                         self._objects.write(change.old, self._contents[change.old])
+                self.before_writing(merged.made)
                 failure = write_all(self._root, merged.made, self._contents, self._cwd)
                 return Merged([], merged.conflicts | failure, [], unwritten=True) if failure else merged
         return Merged([], dict.fromkeys(restless, "it keeps changing"), [], unwritten=True)
