@@ -1,4 +1,4 @@
-"""Starting the SDK costs most of a second, so each test takes one process through a whole subject."""
+"""Each test takes one process through a whole subject."""
 
 import asyncio
 import base64

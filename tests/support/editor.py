@@ -9,12 +9,33 @@ import acp
 from acp import schema
 
 FULL = {"fs": {"readTextFile": True}, "elicitation": {"form": {}}}
+PARAMS = {
+    "session/update": schema.SessionNotification,
+    "session/request_permission": schema.RequestPermissionRequest,
+    "elicitation/create": schema.CreateFormSessionElicitationRequest,
+    "fs/read_text_file": schema.ReadTextFileRequest,
+    "$/cancel_request": schema.CancelRequestNotification,
+}
+RESULTS = {
+    "initialize": schema.InitializeResponse,
+    "session/new": schema.NewSessionResponse,
+    "session/load": schema.LoadSessionResponse,
+    "session/resume": schema.ResumeSessionResponse,
+    "session/list": schema.ListSessionsResponse,
+    "session/delete": schema.DeleteSessionResponse,
+    "session/close": schema.CloseSessionResponse,
+    "session/set_mode": schema.SetSessionModeResponse,
+    "session/set_config_option": schema.SetSessionConfigOptionResponse,
+    "session/prompt": schema.PromptResponse,
+}
 
 
 class Editor:
     def __init__(self, project):
         self.project = project
         self.wire = []  # every message from the agent, in order
+        self.checks = []  # the same but for errors, and never cleared
+        self._methods = {}  # of the editor's requests, by id
         self.asked = []
         self.decisions = []  # option ids; with none left, the dialog stays open
         self.dismissed = 0
@@ -72,8 +93,23 @@ class Editor:
         return (await self.agent.prompt(self.session, blocks)).stop_reason
 
     def _note(self, event):
-        if event.direction.value == "incoming":
-            self.wire.append(json.loads(json.dumps(event.message)))
+        message = json.loads(json.dumps(event.message))
+        if event.direction.value == "outgoing":
+            if "method" in message:
+                self._methods[message.get("id")] = message["method"]
+            return
+        self.wire.append(message)
+        if "error" not in message:
+            self.checks.append(message)
+
+    def check_messages(self):
+        """The SDK, validating strictly, gives each back as it was: so no field is missing, mistyped or unknown."""
+        for message in self.checks:
+            if "method" in message:
+                model, sent = PARAMS[message["method"]], message["params"]
+            else:
+                model, sent = RESULTS[self._methods[message["id"]]], message["result"]
+            assert model.model_validate(sent).model_dump(mode="json", by_alias=True, exclude_unset=True) == sent
 
 
 @asynccontextmanager
@@ -105,3 +141,4 @@ async def editing(project, *arguments, abilities=FULL):
             process.kill()
             raise
     assert (process.returncode, "Traceback" in errors.read_text()) == (0, False), errors.read_text()
+    editor.check_messages()

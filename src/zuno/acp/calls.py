@@ -2,13 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any
 
-from acp import schema
 from msgspec import Struct
 
+from zuno.acp import wire
 from zuno.acp.diffs import hunks
-from zuno.acp.editor import Update
 from zuno.core.display import inert
 from zuno.core.events import Entry, JobChanged, ToolStarted
 from zuno.core.messages import AssistantMessage, ToolResult
@@ -19,13 +18,7 @@ from zuno.host.fences import fenced
 from zuno.host.host import Host
 from zuno.store.jobs import Job
 
-Content = (
-    schema.ContentToolCallContent
-    | schema.FileEditToolCallContent
-    | schema.TerminalToolCallContent
-    | schema.ToolCallContentSession
-)
-_KINDS: dict[str, schema.ToolKind] = {
+_KINDS: dict[str, wire.ToolKind] = {
     "read": "read",
     "glob": "search",
     "grep": "search",
@@ -39,7 +32,7 @@ _KINDS: dict[str, schema.ToolKind] = {
     "workflow": "think",
     "council_run": "think",
 }
-_JOB_STATUS: dict[str, Literal["pending", "in_progress", "completed"]] = {
+_JOB_STATUS: dict[str, wire.ToolStatus] = {
     "queued": "pending",
     "running": "in_progress",
     "completed": "completed",
@@ -58,7 +51,7 @@ class Calls:
         self._open: dict[str, dict[str, _Open]] = defaultdict(dict)  # by session, and by the model's id
         self._jobs: set[str] = set()
 
-    def updates(self, entry: Entry) -> Iterator[Update]:
+    def updates(self, entry: Entry) -> Iterator[wire.Update]:
         calls = self._open[entry.session]
         match event := entry.event:
             case AssistantMessage():
@@ -71,21 +64,23 @@ class Calls:
                     yield self._announce(entry.session, calls[event.call_id], {})
                 fields = self._outcome(event) if isinstance(event, ToolResult) else {"status": "in_progress"}
                 title = self._title(entry.session, event.name, event.title)
-                yield schema.ToolCallProgress(tool_call_id=calls[event.call_id].id, title=title, **fields)
+                yield wire.CallChanged(tool_call_id=calls[event.call_id].id, title=title, **fields)
                 if isinstance(event, ToolResult):
                     del calls[event.call_id]
             case JobChanged():
                 yield from self._job(self._store.jobs.get(event.job_id), event)
 
-    def asking(self, session_id: str, approval: Approval) -> schema.ToolCallUpdate:
+    def asking(self, session_id: str, approval: Approval) -> wire.Call:
         """The call that an approval is for. If the editor has not seen it, the approval stands as a call."""
         kind = _KINDS.get(approval.tool, "other")
         call = self._open[session_id].get(approval.call_id)
         preview = inert(approval.preview)
-        shown: list[Content] = [hunk for hunk, _ in hunks(preview, self._cwd, [approval.title]) if kind == "edit"]
+        shown: list[wire.Said | wire.Diff] = [
+            hunk for hunk, _ in hunks(preview, self._cwd, [approval.title]) if kind == "edit"
+        ]
         if preview and (not shown or "\ndiff --git " in preview or "\nrename from " in preview):  # hunks tell only part
             shown.append(_text(fenced(preview)))
-        return schema.ToolCallUpdate(
+        return wire.Call(
             tool_call_id=call.id if call else approval.id,
             title=f"{approval.agent} asks: {approval.tool} {inert(approval.title)}",
             kind=kind,
@@ -93,15 +88,15 @@ class Calls:
             content=[*shown, _text(fenced(inert(approval.reason)))],
         )
 
-    def _announce(self, session_id: str, call: _Open, arguments: dict[str, Any]) -> schema.ToolCallStart:
+    def _announce(self, session_id: str, call: _Open, arguments: dict[str, Any]) -> wire.CallStarted:
         path = arguments.get("filePath")
-        return schema.ToolCallStart(
+        return wire.CallStarted(
             tool_call_id=call.id,
             title=self._title(session_id, call.tool, ""),
             kind=_KINDS.get(call.tool, "other"),
             status="pending",
             raw_input=arguments,
-            locations=[schema.ToolCallLocation(path=str(self._cwd / path))] if isinstance(path, str) else None,
+            locations=[wire.Location(path=str(self._cwd / path))] if isinstance(path, str) else None,
         )
 
     def _outcome(self, result: ToolResult) -> dict[str, Any]:
@@ -109,10 +104,10 @@ class Calls:
         fields: dict[str, Any] = {"status": "failed" if result.is_error else "completed"}
         changed = list(hunks(output.diff, self._cwd, output.written))
         if changed:
-            fields["locations"] = [schema.ToolCallLocation(path=hunk.path, line=line) for hunk, line in changed]
+            fields["locations"] = [wire.Location(path=hunk.path, line=line) for hunk, line in changed]
         return fields | {"content": [*(hunk for hunk, _ in changed), _text(fenced(output.text))]}
 
-    def _job(self, job: Job, change: JobChanged) -> Iterator[Update]:
+    def _job(self, job: Job, change: JobChanged) -> Iterator[wire.Update]:
         """One that a call waits for is shown by that call."""
         if job.delivery == "foreground" and not job.parent_job:
             return
@@ -120,16 +115,16 @@ class Calls:
         if job.id not in self._jobs:
             self._jobs.add(job.id)
             title = f"{job.node} ({job.agent}): {job.title}" if job.node else f"{job.agent}: {job.title}"
-            yield schema.ToolCallStart(tool_call_id=job.id, title=title, kind="think", status=status)
+            yield wire.CallStarted(tool_call_id=job.id, title=title, kind="think", status=status)
         if change.status != "queued":
             ended = change.status != "running"
-            report: list[Content] | None = [_text(fenced(job.report))] if ended else None
-            yield schema.ToolCallProgress(tool_call_id=job.id, status=status, content=report)
+            report: list[wire.Said | wire.Diff] | None = [_text(fenced(job.report))] if ended else None
+            yield wire.CallChanged(tool_call_id=job.id, status=status, content=report)
 
     def _title(self, session_id: str, tool: str, title: str) -> str:
         session = self._store.sessions.get(session_id)
         return f"{session.agent}: " * bool(session.parent) + inert(headline(f"{tool} {title}", 200))
 
 
-def _text(text: str) -> schema.ContentToolCallContent:
-    return schema.ContentToolCallContent(content=schema.TextContentBlock(text=text))
+def _text(text: str) -> wire.Said:
+    return wire.Said(wire.Text(text))

@@ -1,7 +1,6 @@
 """Slash commands. An editor sends one as the text of a prompt."""
 
-from acp import schema
-
+from zuno.acp import wire
 from zuno.acp.content import Message
 from zuno.core.errors import ConfigError
 from zuno.core.events import JobKind
@@ -18,17 +17,11 @@ _CONTROLS = {
 }
 
 
-def on_offer(chat: Chat) -> schema.AvailableCommandsUpdate:
+def on_offer(chat: Chat) -> wire.Commands:
     known = {command.name: (headline(command.description, 200), "arguments") for command in chat.commands()} | _CONTROLS
-    commands = [
-        schema.AvailableCommand(
-            name=name,
-            description=description,
-            input=schema.AvailableCommandInput(schema.UnstructuredCommandInput(hint=hint)) if hint else None,
-        )
-        for name, (description, hint) in sorted(known.items())
-    ]
-    return schema.AvailableCommandsUpdate(available_commands=commands)
+    return wire.Commands(
+        [wire.Command(name, about, wire.Hint(hint) if hint else None) for name, (about, hint) in sorted(known.items())]
+    )
 
 
 async def send(chat: Chat, message: Message, exchange: Exchange) -> Job | None:

@@ -4,9 +4,9 @@ import base64
 from collections.abc import Sequence
 from urllib.parse import unquote, urlsplit
 
-from acp import schema
 from msgspec import Struct
 
+from zuno.acp import wire
 from zuno.core.errors import ConfigError, ToolError
 from zuno.core.messages import Attachment
 from zuno.host.chat import Chat
@@ -14,13 +14,6 @@ from zuno.host.mentions import FILES_BEGIN, MAX_FILES, attach, spelling
 from zuno.tools.attachments import NOUNS, media_type, modality
 
 MAX_CHARS = 8 * 2**20
-Block = (
-    schema.TextContentBlock
-    | schema.ImageContentBlock
-    | schema.AudioContentBlock
-    | schema.ResourceContentBlock
-    | schema.EmbeddedResourceContentBlock
-)
 
 
 class Message(Struct):
@@ -33,30 +26,25 @@ class Message(Struct):
         return self.typed + self.context
 
 
-async def message_of(chat: Chat, blocks: Sequence[Block]) -> Message:
+async def message_of(chat: Chat, blocks: Sequence[wire.Block]) -> Message:
     """A link is only named. The agent reads it, if its rules allow."""
     message, words = Message(), []
     for block in blocks:
         match block:
-            case schema.TextContentBlock():
+            case wire.Text():
                 words.append(block.text)
-            case schema.ResourceContentBlock():
+            case wire.Link():
                 words.append(spelling(_name(chat, block.uri)))
-            case schema.ImageContentBlock():
+            case wire.Image():
                 await _attach(chat, message, block.data, _name(chat, block.uri or "image"))
-            case schema.EmbeddedResourceContentBlock(resource=schema.TextResourceContents() as resource):
+            case wire.Embedded(resource) if resource.text is not None:
                 words.append(spelling(name := _name(chat, resource.uri)))
                 message.context += f'{FILES_BEGIN}{name}">\n{resource.text}\n</file>'
-            case schema.EmbeddedResourceContentBlock(resource=schema.BlobResourceContents() as binary):
-                await _attach(chat, message, binary.blob, _name(chat, binary.uri))
-            case _:
-                raise ConfigError(f"Zuno does not take {block.type}.")
+            case wire.Embedded(resource):
+                await _attach(chat, message, resource.blob, _name(chat, resource.uri))
     message.typed = _joined(words).strip() or ("See what is attached." if message.attachments else "")
     if len(message.text) > MAX_CHARS:
         raise ConfigError(f"The prompt is over {MAX_CHARS:,} characters. Name large files instead of embedding them.")
-    message.typed, message.context = (
-        text.encode(errors="replace").decode() for text in (message.typed, message.context)
-    )
     return message
 
 

@@ -2,11 +2,8 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
 
-from acp import schema
-
-from zuno.acp.editor import Update
+from zuno.acp import wire
 from zuno.config.catalog import Catalog
 from zuno.core.errors import ConfigError
 from zuno.core.text import choices
@@ -22,25 +19,22 @@ _CATEGORIES = {"mode": "mode", "model": "model", "reasoning": "thought_level"}
 class Controls:
     def __init__(self, chat: Chat) -> None:
         self._chat = chat
-        self._before_planning: str | None = None
-        self._told: dict[str, Any] = {}
+        self._told = self.state()  # a session that has no route is refused here, before anything is shown
 
-    def state(self) -> dict[str, Any]:
-        """The fields of a response that opens a session."""
+    def state(self) -> wire.SessionState:
         offers = self._offers()
-        modes = [schema.SessionMode(id=mode, name=mode.title(), description=_MODES[mode]) for mode in offers["mode"][1]]
-        self._told = {
-            "modes": schema.SessionModeState(current_mode_id=offers["mode"][0], available_modes=modes),
-            "config_options": [_select(name, current, values) for name, (current, values) in offers.items()],
-        }
-        return self._told
+        mode, modes = offers["mode"]
+        return wire.SessionState(
+            wire.Modes(mode, [wire.Named(name, name.title(), about) for name, about in modes.items()]),
+            [_select(name, current, values) for name, (current, values) in offers.items()],
+        )
 
-    def changes(self) -> Iterator[Update]:
-        before, now = self._told, self.state()
-        if now["modes"] != before["modes"]:
-            yield schema.CurrentModeUpdate(current_mode_id=now["modes"].current_mode_id)
-        if now["config_options"] != before["config_options"]:
-            yield schema.ConfigOptionUpdate(config_options=now["config_options"])
+    def changes(self) -> Iterator[wire.Update]:
+        before, self._told = self._told, self.state()
+        if self._told.modes != before.modes:
+            yield wire.ModeChanged(self._told.modes.current_mode_id)
+        if self._told.config_options != before.config_options:
+            yield wire.OptionsChanged(self._told.config_options)
 
     async def choose(self, option: str, value: str) -> None:
         offers = self._offers()
@@ -50,18 +44,9 @@ class Controls:
         if value not in values and option != "model":  # a service may have models that no catalog lists
             raise ConfigError(f'There is no {option} "{value}". {choices(value, values)}')
         if value != current and option == "mode":
-            await self._change_mode(value)
+            await (self._chat.start_planning() if value == "plan" else self._chat.stop_planning())
         elif value != current:
             await self._chat.choose(Choice(**{"variant" if option == "reasoning" else option: value}))  # type: ignore[arg-type]
-
-    async def _change_mode(self, mode: str) -> None:
-        chat = self._chat
-        if mode == "plan":
-            self._before_planning = chat.resolve().agent.name
-            await chat.hand_to(PLANNER)
-            return
-        usual = self._before_planning or chat.host.team.resolver.roster.primary(None).name
-        await chat.hand_to("build" if usual == PLANNER else usual)
 
     def _offers(self) -> dict[str, tuple[str, dict[str, str]]]:
         """Each option's current value, and its values with their descriptions."""
@@ -90,16 +75,8 @@ class Controls:
         return {model.ref: model.name for provider in set_up for model in catalog.models(provider) if model.tool_call}
 
 
-def _select(option: str, current: str, values: dict[str, str]) -> schema.SessionConfigOptionSelect:
-    return schema.SessionConfigOptionSelect(
-        id=option,
-        name=option.title(),
-        category=_CATEGORIES.get(option),
-        current_value=current,
-        options=[
-            schema.SessionConfigSelectOption(
-                value=value, name=value.title() if option == "mode" else value, description=about or None
-            )
-            for value, about in values.items()
-        ],
-    )
+def _select(option: str, current: str, values: dict[str, str]) -> wire.Select:
+    offered = [
+        wire.Value(one, one.title() if option == "mode" else one, about or None) for one, about in values.items()
+    ]
+    return wire.Select(option, option.title(), current, offered, _CATEGORIES.get(option))

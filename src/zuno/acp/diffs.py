@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from acp import schema
+from zuno.acp import wire
 
 
-def hunks(diff: str, cwd: Path, paths: Sequence[str]) -> Iterator[tuple[schema.FileEditToolCallContent, int]]:
+def hunks(diff: str, cwd: Path, paths: Sequence[str]) -> Iterator[tuple[wire.Diff, int]]:
     """Each with its first line in the new file. `paths` tell which of the diff's names are not below `cwd`."""
     for section in re.split(r"^diff --git .*\n", diff, flags=re.MULTILINE)[1:]:
         head, *pieces = re.split(r"^@@ -\d+,\d+ \+(\d+),\d+ @@\n", section, flags=re.MULTILINE)
@@ -16,7 +16,7 @@ def hunks(diff: str, cwd: Path, paths: Sequence[str]) -> Iterator[tuple[schema.F
         path = _path(names[1] if names[2] == "/dev/null" else names[2], cwd, paths)
         for start, body in zip(pieces[::2], pieces[1::2], strict=True):
             old = None if names[1] == "/dev/null" else _side(body, "-")
-            yield schema.FileEditToolCallContent(path=path, old_text=old, new_text=_side(body, "+")), int(start)
+            yield wire.Diff(path=path, old_text=old, new_text=_side(body, "+")), int(start)
 
 
 def _side(body: str, sign: str) -> str:

@@ -1,36 +1,32 @@
 """The other end, as one session sees it."""
 
 from collections.abc import Iterable
-from contextlib import suppress
+from typing import TypeVar
 
-from acp import Client, schema
+from zuno.acp import wire
+from zuno.acp.rpc import Peer
 
-Update = (
-    schema.UserMessageChunk
-    | schema.AgentMessageChunk
-    | schema.AgentThoughtChunk
-    | schema.ToolCallStart
-    | schema.ToolCallProgress
-    | schema.AgentPlanUpdate
-    | schema.AvailableCommandsUpdate
-    | schema.CurrentModeUpdate
-    | schema.ConfigOptionUpdate
-    | schema.SessionInfoUpdate
-    | schema.UsageUpdate
-    | schema.SessionUpdateNotice
-)
+T = TypeVar("T")
 
 
 class Editor:
     session_id: str  # once there is a session
 
-    def __init__(self, client: Client, abilities: schema.ClientCapabilities) -> None:
-        self.client = client
-        self.shares_buffers = bool(abilities.fs and abilities.fs.read_text_file)
-        self.shows_forms = bool(abilities.elicitation and abilities.elicitation.form is not None)
-        self.shows_notices = bool(abilities.session and abilities.session.notices is not None)
+    def __init__(self, peer: Peer, abilities: object) -> None:
+        self._peer = peer
+        self.shares_buffers = _ability(abilities, "fs", "readTextFile") is True
+        self.shows_forms = isinstance(_ability(abilities, "elicitation", "form"), dict)
+        self.shows_notices = isinstance(_ability(abilities, "session", "notices"), dict)
 
-    async def send(self, updates: Iterable[Update]) -> None:
-        for update in updates:
-            with suppress(ConnectionError):  # the process is about to end
-                await self.client.session_update(self.session_id, update)
+    async def send(self, updates: Iterable[wire.Update]) -> None:
+        await self._peer.notify("session/update", ({"sessionId": self.session_id, "update": one} for one in updates))
+
+    async def ask(self, method: str, gives: type[T], **params: object) -> T:
+        return await self._peer.request(method, {"sessionId": self.session_id, **params}, gives)
+
+
+def _ability(abilities: object, *path: str) -> object:
+    """The protocol counts one that is malformed as absent."""
+    for key in path:
+        abilities = abilities.get(key) if isinstance(abilities, dict) else None
+    return abilities

@@ -2,13 +2,15 @@
 
 import asyncio
 from collections.abc import Iterator
-from typing import Any
 
-from acp import RequestError, schema
+from msgspec import structs
 
+from zuno.acp import wire
 from zuno.acp.calls import Calls
 from zuno.acp.editor import Editor
+from zuno.acp.rpc import RpcError
 from zuno.core.display import inert
+from zuno.core.messages import Json
 from zuno.core.requests import Approval, Inquiry, Question, Reply, Request
 
 
@@ -22,20 +24,21 @@ class Prompts:
             return await (
                 self._approve(session_id, request) if isinstance(request, Approval) else self._inquire(request)
             )
-        except (RequestError, ConnectionError, ValueError):
+        except RpcError:
             return Reply("reject", "The editor could not ask them.")
 
     async def _approve(self, session_id: str, approval: Approval) -> Reply:
         editor, call = self._editor, self._calls.asking(session_id, approval)
         stands_alone = call.tool_call_id == approval.id
         if stands_alone:
-            await editor.send([schema.ToolCallStart(**call.model_dump(exclude_none=True))])
+            await editor.send([wire.CallStarted(**structs.asdict(call))])
         try:
-            response = await editor.client.request_permission(editor.session_id, call, list(_options(approval)))
+            options = list(_options(approval))
+            response = await editor.ask("session/request_permission", wire.Decision, toolCall=call, options=options)
         finally:
             if stands_alone:
-                await editor.send([schema.ToolCallProgress(tool_call_id=approval.id, status="completed")])
-        if not isinstance(response.outcome, schema.AllowedOutcome):
+                await editor.send([wire.CallChanged(tool_call_id=approval.id, status="completed")])
+        if response.outcome.outcome != "selected":
             return Reply("withdrawn")
         if response.outcome.option_id == "always" and approval.always:
             return Reply("always")
@@ -46,41 +49,42 @@ class Prompts:
         if not editor.shows_forms:  # another process has asked, and its own client will answer
             return await asyncio.Future()
         fields = {name: field for number, question in numbered for name, field in _fields(f"q{number}", question)}
-        form = schema.ElicitationSchema(type="object", properties=fields)
-        mode = schema.ElicitationFormSessionMode(session_id=editor.session_id, requested_schema=form)
-        texts = " ".join(question.question for question in inquiry.questions)
-        response = await editor.client.create_elicitation(f"{inquiry.agent} asks: {texts}", mode)
-        if not isinstance(response, schema.AcceptElicitationResponse):
+        form = {"type": "object", "properties": fields}
+        message = f"{inquiry.agent} asks: {' '.join(question.question for question in inquiry.questions)}"
+        response = await editor.ask(
+            "elicitation/create", wire.FilledForm, mode="form", message=message, requestedSchema=form
+        )
+        if response.action != "accept":
             return Reply("reject")
         given = response.content or {}
         answers = ((*_texts(given.get(f"q{n}")), *_texts(given.get(f"q{n}_other"))) for n, _ in numbered)
         return Reply("once", answers=tuple(answers))
 
 
-def _options(approval: Approval) -> Iterator[schema.PermissionOption]:
-    yield schema.PermissionOption(option_id="once", name="Allow", kind="allow_once")
+def _options(approval: Approval) -> Iterator[wire.PermissionOption]:
+    yield wire.PermissionOption(option_id="once", name="Allow", kind="allow_once")
     if approval.always:
         saved = inert(", ".join(f"{key} {pattern}" for key, pattern in approval.always))
-        yield schema.PermissionOption(option_id="always", name=f"Always allow {saved}", kind="allow_always")
-    yield schema.PermissionOption(option_id="reject", name="Reject", kind="reject_once")
+        yield wire.PermissionOption(option_id="always", name=f"Always allow {saved}", kind="allow_always")
+    yield wire.PermissionOption(option_id="reject", name="Reject", kind="reject_once")
 
 
-def _fields(name: str, question: Question) -> Iterator[tuple[str, Any]]:
-    """A form cannot mix choices with free text in one field."""
+def _fields(name: str, question: Question) -> Iterator[tuple[str, Json]]:
+    """As JSON Schema. A form cannot mix choices with free text in one field."""
     options = [
-        schema.EnumOption(const=option.label, title=option.label, description=option.description or None)
-        for option in question.options
+        {"const": one.label, "title": one.label} | ({"description": one.description} if one.description else {})
+        for one in question.options
     ]
-    about: dict[str, Any] = {"title": question.header, "description": question.question}
-    if options and question.multiple:
-        items = schema.TitledMultiSelectItems(any_of=options)
-        yield name, schema.ElicitationMultiSelectPropertySchema(items=items, **about)
+    about = {"title": question.header, "description": question.question}
+    if not options:
+        yield name, {"type": "string", **about}
+        return
+    if question.multiple:
+        yield name, {"type": "array", "items": {"anyOf": options}, **about}
     else:
-        yield name, schema.ElicitationStringPropertySchema(one_of=options or None, **about)
-    if options:
-        yield f"{name}_other", schema.ElicitationStringPropertySchema(title=f"{question.header}: your own answer")
+        yield name, {"type": "string", "oneOf": options, **about}
+    yield f"{name}_other", {"type": "string", "title": f"{question.header}: your own answer"}
 
 
 def _texts(value: object) -> list[str]:
-    values = value if isinstance(value, list) else [value]
-    return [str(one).encode(errors="replace").decode() for one in values if one not in (None, "")]
+    return [str(one) for one in (value if isinstance(value, list) else [value]) if one not in (None, "")]

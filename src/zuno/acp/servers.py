@@ -5,15 +5,13 @@ import re
 from collections.abc import Sequence
 from itertools import chain, count
 
-from acp import schema
 from msgspec import structs
 
+from zuno.acp.wire import Server
 from zuno.core.errors import ConfigError
 from zuno.core.messages import Json
 from zuno.host.host import Host
 from zuno.host.options import Options
-
-Server = schema.HttpMcpServer | schema.SseMcpServer | schema.AcpMcpServer | schema.McpServerStdio
 
 
 def server_config(options: Options, servers: Sequence[Server]) -> Json:
@@ -40,10 +38,10 @@ async def require_started(host: Host, config: Json) -> None:
 
 
 def _entry(server: Server) -> Json:
-    if isinstance(server, schema.McpServerStdio):
+    if server.type == "stdio":
         environment = {variable.name: variable.value for variable in server.env}
         return {"type": "local", "command": [server.command, *server.args], "environment": environment}
-    if isinstance(server, schema.HttpMcpServer):
+    if server.type == "http":
         headers = {header.name: header.value for header in server.headers}
         return {"type": "remote", "url": server.url, "headers": headers, "oauth": False}
     raise ConfigError(f'The MCP server "{server.name}" uses {server.type}. Zuno takes stdio and HTTP servers.')

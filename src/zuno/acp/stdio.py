@@ -4,26 +4,38 @@ import asyncio
 import os
 import signal
 import stat
-from typing import cast
-
-from acp import Agent, run_agent, stdio_streams
 
 from zuno.acp.agent import EditorAgent
+from zuno.acp.rpc import MAX_LINE_BYTES, Peer
 from zuno.core.errors import ConfigError
 from zuno.host.options import Options
 
 
 async def serve(options: Options) -> None:
-    """Until the editor closes the pipe or sends a signal. Every turn and process ends then."""
+    """Until the editor closes either pipe or sends a signal. Every turn and process ends then."""
     if not all(stat.S_ISFIFO(mode := os.fstat(fd).st_mode) or stat.S_ISSOCK(mode) for fd in (0, 1)):
         raise ConfigError("An editor starts this, and speaks to it through pipes. To try it: zuno acp --check")
-    reader, writer = await stdio_streams(limit=2**24)
-    # The SDK has its own copies of both now. Nothing else, here or in a child process, can touch the protocol.
-    os.dup2(2, 1)
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    agent = EditorAgent(options)
-    listening = asyncio.create_task(run_agent(cast(Agent, agent), writer, reader))
+    reader, writer = await _take_pipes()
+    agent = EditorAgent(options, peer := Peer(reader, writer))
+    listening = asyncio.create_task(peer.listen(agent.handle))
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, listening.cancel)
-    await asyncio.wait([listening])
+    endings = [listening, asyncio.create_task(writer.wait_closed())]
+    await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+    listening.cancel()
+    await peer.close()
     await agent.close()
+    await asyncio.gather(*endings, return_exceptions=True)
+
+
+async def _take_pipes() -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    """Afterwards nothing else, here or in a child process, can touch the protocol."""
+    incoming, outgoing = os.fdopen(os.dup(0), "rb", 0), os.fdopen(os.dup(1), "wb", 0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    loop, reader = asyncio.get_running_loop(), asyncio.StreamReader(MAX_LINE_BYTES)
+    await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), incoming)
+    transport, protocol = await loop.connect_write_pipe(
+        lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader()), outgoing
+    )
+    return reader, asyncio.StreamWriter(transport, protocol, None, loop)

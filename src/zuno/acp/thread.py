@@ -8,13 +8,14 @@ from typing import Literal
 from msgspec import structs
 
 from zuno.acp import commands
-from zuno.acp.content import Block, message_of
+from zuno.acp.content import message_of
 from zuno.acp.controls import Controls
 from zuno.acp.editor import Editor
 from zuno.acp.requests import Prompts
-from zuno.acp.servers import Server, require_started, server_config
+from zuno.acp.servers import require_started, server_config
 from zuno.acp.unsaved import Buffers
 from zuno.acp.view import View
+from zuno.acp.wire import Block, Server
 from zuno.core.errors import ConfigError, ZunoError
 from zuno.core.events import Notice
 from zuno.host.answering import Answering
@@ -61,7 +62,6 @@ class Thread:
             host = await stack.enter_async_context(Host.open(own))
             await require_started(host, config)
             thread = cls(editor, Chat(host, await _root(host, session_id)), notices, stack)
-            thread.controls.state()  # a session that has no route is refused before anything is shown
             await thread._begin(replay)
             thread._stack = stack.pop_all()
         return thread

@@ -6,9 +6,9 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
-from acp import RequestError
-
+from zuno.acp import wire
 from zuno.acp.editor import Editor
+from zuno.acp.rpc import RpcError
 from zuno.core.errors import ToolError
 from zuno.core.messages import ToolCall
 from zuno.core.tools import Proposal
@@ -43,8 +43,8 @@ class Buffers(Integration):
             self._saved[path].add(hash(_plain(text)))
             try:
                 async with asyncio.timeout(PATIENCE):
-                    buffer = (await self._editor.client.read_text_file(self._editor.session_id, str(path))).content
-            except (RequestError, ValueError):  # it is not a file of the editor's
+                    buffer = (await self._editor.ask("fs/read_text_file", wire.Buffer, path=str(path))).content
+            except RpcError:  # it is not a file of the editor's
                 return None
             if hash(_plain(buffer)) in self._saved[path]:
                 return None

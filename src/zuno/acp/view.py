@@ -3,10 +3,8 @@
 from base64 import b64encode
 from collections.abc import Iterator
 
-from acp import schema
-
+from zuno.acp import wire
 from zuno.acp.calls import Calls
-from zuno.acp.editor import Update
 from zuno.core.events import Compacted, Delta, Entry, Notice, RequestSent, Retrying, Spent, TurnEnded, TurnStarted
 from zuno.core.messages import AssistantMessage, Message, Reasoning, Text, ToolResult, UserMessage
 from zuno.host.chat import Chat
@@ -38,7 +36,7 @@ class View:
         await self.overview.load(self._id)
         self._window = self._chat.resolve().routed.route.model.context
 
-    def replay(self) -> Iterator[Update]:
+    def replay(self) -> Iterator[wire.Update]:
         """The root's last messages. What its children did is in their reports."""
         found: list[Entry] = []
         end = self.overview.seq + 1
@@ -49,13 +47,13 @@ class View:
             yield from self._said(entry, echo=True)
             yield from self.calls.updates(entry)
 
-    def standing(self) -> Iterator[Update]:
+    def standing(self) -> Iterator[wire.Update]:
         """What holds now, for an editor that has just opened the session."""
         yield from self._plan("todo") or self._plan("plan")
         yield from self._usage()
         yield from self._naming()
 
-    def updates(self, entry: Entry, *, echo: bool) -> Iterator[Update]:
+    def updates(self, entry: Entry, *, echo: bool) -> Iterator[wire.Update]:
         """`echo` shows prompts too: they are another client's. Of a child, only calls and warnings are shown."""
         self.overview.apply(entry)
         event = entry.event
@@ -65,18 +63,18 @@ class View:
         if isinstance(event, Notice):
             yield from self.notice(event)
         for update in self.calls.updates(entry):
-            self._has_spoken &= not isinstance(update, schema.ToolCallStart)
+            self._has_spoken &= not isinstance(update, wire.CallStarted)
             yield update
         if isinstance(event, AssistantMessage | Spent | Compacted):
             yield from self._usage()
 
-    def notice(self, notice: Notice) -> Iterator[Update]:
+    def notice(self, notice: Notice) -> Iterator[wire.Update]:
         if self._shows_notices:
-            yield schema.SessionUpdateNotice(severity=notice.severity, title=notice.detail)
+            yield wire.Notice(severity=notice.severity, title=notice.detail)
         elif notice.severity == "warning":
             yield self._aside("> " + notice.detail.replace("\n", "\n> "))
 
-    def conclusion(self, job: Job | None) -> Iterator[Update]:
+    def conclusion(self, job: Job | None) -> Iterator[wire.Update]:
         """A job that a command started has no turn to speak for it."""
         if job:
             parts = [f"## {part.node}: {part.status}\n\n{part.answer}" for part in self._store.jobs.parts(job)]
@@ -85,12 +83,12 @@ class View:
             yield self._aside("\n\n".join([*answers, *ending]).strip())
         yield from self._naming()
 
-    def _said(self, entry: Entry, *, echo: bool) -> Iterator[Update]:
+    def _said(self, entry: Entry, *, echo: bool) -> Iterator[wire.Update]:
         match event := entry.event:
             case UserMessage(source="prompt"):
                 self._has_spoken = False
                 for content in self._contents(event) if echo else ():
-                    yield schema.UserMessageChunk(content=content, message_id=f"msg_{entry.seq}")
+                    yield wire.UserChunk(content=content, message_id=f"msg_{entry.seq}")
             case RequestSent() | Retrying():
                 self._message, self._streamed = f"msg_{entry.seq}", set()
             case Delta():
@@ -104,7 +102,7 @@ class View:
                         self._streamed.discard(channel)
                 self._streamed = set()
 
-    def _progress(self, entry: Entry) -> Iterator[Update]:
+    def _progress(self, entry: Entry) -> Iterator[wire.Update]:
         match event := entry.event:
             case TurnStarted():
                 self._window = self._chat.resolve().routed.route.model.context
@@ -116,48 +114,48 @@ class View:
             case Compacted():
                 yield from self.notice(Notice("warning", "compacted", "The conversation was compacted."))
             case ToolResult(name=name) if name in _LISTS and not event.is_error:
-                yield from self._plan(_LISTS[name]) or [schema.AgentPlanUpdate(entries=[])]
+                yield from self._plan(_LISTS[name]) or [wire.Plan(entries=[])]
             case TurnEnded() | Spent():
                 yield from self._naming()
 
-    def _chunk(self, channel: str, text: str) -> Update:
+    def _chunk(self, channel: str, text: str) -> wire.Update:
         is_first = channel not in self._streamed
         self._streamed.add(channel)
         if channel == "reasoning":
-            return schema.AgentThoughtChunk(content=schema.TextContentBlock(text=text), message_id=self._message)
+            return wire.ThoughtChunk(content=wire.Text(text), message_id=self._message)
         text, self._has_spoken = "\n\n" * (is_first and self._has_spoken) + text, True
-        return schema.AgentMessageChunk(content=schema.TextContentBlock(text=text), message_id=self._message)
+        return wire.AgentChunk(content=wire.Text(text), message_id=self._message)
 
-    def _aside(self, text: str) -> Update:
+    def _aside(self, text: str) -> wire.Update:
         """Words of Zuno's own among the model's."""
         text, self._has_spoken = "\n\n" * self._has_spoken + f"{text}\n\n", False
-        return schema.AgentMessageChunk(content=schema.TextContentBlock(text=text))
+        return wire.AgentChunk(content=wire.Text(text))
 
-    def _contents(self, message: UserMessage) -> Iterator[schema.TextContentBlock | schema.ImageContentBlock]:
-        yield schema.TextContentBlock(text=without_files(message.text))
+    def _contents(self, message: UserMessage) -> Iterator[wire.Text | wire.Image]:
+        yield wire.Text(without_files(message.text))
         for one in message.attachments:
             path = self._chat.host.settings.paths.attachments / one.digest
             if one.media_type.startswith("image/") and one.digest.isalnum() and path.is_file():
-                yield schema.ImageContentBlock(data=b64encode(path.read_bytes()).decode(), mime_type=one.media_type)
+                yield wire.Image(data=b64encode(path.read_bytes()).decode(), mime_type=one.media_type)
             else:
-                yield schema.TextContentBlock(text=f"\n[{one.name}]")
+                yield wire.Text(f"\n[{one.name}]")
 
-    def _plan(self, kind: work_state.Kind) -> list[Update]:
+    def _plan(self, kind: work_state.Kind) -> list[wire.Update]:
         entries = [
-            schema.PlanEntry(content=item.text, priority="medium", status=item.status)
+            wire.PlanEntry(content=item.text, priority="medium", status=item.status)
             for item in work_state.items(self._store, self._id, kind)
             if item.status != "cancelled"
         ]
-        return [schema.AgentPlanUpdate(entries=entries)] if entries else []
+        return [wire.Plan(entries=entries)] if entries else []
 
-    def _usage(self) -> Iterator[Update]:
+    def _usage(self) -> Iterator[wire.Update]:
         """The root's window, and the whole tree's cost."""
         total = self.overview.usage
         if self._window and total.total:
-            cost = None if total.usd is None else schema.Cost(amount=total.usd, currency="USD")
-            yield schema.UsageUpdate(used=self.overview.members[self._id].context, size=self._window, cost=cost)
+            cost = None if total.usd is None else wire.Cost(amount=total.usd, currency="USD")
+            yield wire.Usage(used=self.overview.members[self._id].context, size=self._window, cost=cost)
 
-    def _naming(self) -> Iterator[Update]:
+    def _naming(self) -> Iterator[wire.Update]:
         if (title := self._store.sessions.get(self._id).title) != self._title:
             self._title = title
-            yield schema.SessionInfoUpdate(title=title)
+            yield wire.Titled(title=title)

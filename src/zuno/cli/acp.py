@@ -1,5 +1,6 @@
 from argparse import ArgumentParser, Namespace
 
+from zuno.acp.stdio import serve
 from zuno.cli.common import dollars, options_of
 from zuno.cli.terminal import say
 from zuno.host.host import Host
@@ -21,6 +22,4 @@ async def acp(args: Namespace) -> None:
             resolution = host.resolve()
         say(f"Ready: a session would start with {resolution.agent.name} on {resolution.routed.route.model.ref}.")
     else:
-        from zuno.acp.stdio import serve  # the SDK takes most of a second to load
-
         await serve(options_of(args))

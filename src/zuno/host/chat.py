@@ -129,11 +129,15 @@ class Chat:
             await self.hand_to(PLANNER)
             self._before_planning = agent
 
+    async def stop_planning(self) -> None:
+        if self.resolve().agent.name == PLANNER:
+            usual = self._before_planning or self.host.team.resolver.roster.primary(None).name
+            await self.hand_to("build" if usual == PLANNER else usual)
+
     async def start_work(self, wishes: str = "") -> None:
         if not (self.id and work_state.items(self.host.store, self.id, "plan")):
             raise ConfigError("There is no plan yet. Ask for one with /plan, or leave without one with /agent.")
-        if self.resolve().agent.name == PLANNER:
-            await self.hand_to(self._before_planning or self.host.team.resolver.roster.primary(None).name)
+        await self.stop_planning()
         await self.send(f"{START_WORK}\n\n{wishes}".strip())
 
     async def run_own_command(self, script: str) -> None:
