@@ -91,7 +91,7 @@ async def test_a_run_without_a_goal_is_offered_none_of_it(project):
         ([*FINISH[:2], write("late.txt")], [], "stale"),
         ([*FINISH[:2], shell("echo more >> notes.txt")], [], "stale"),
         ([shell("test -f notes.txt && rm notes.txt")], [], "no receipt"),
-        ([shell("mkdir once && ls")] * 2, [], "no receipt"),
+        ([shell("mkdir once && test -d once")] * 2, [], "no receipt"),
         ([*FINISH[:2], Call("todo_update", {"items": [{"text": "tidy", "status": "pending"}]})], [], "1 open"),
     ],
 )
@@ -127,7 +127,7 @@ async def test_staleness_is_noticed_however_the_files_are_tracked(project, setti
 
 
 async def test_a_check_that_rewrites_its_own_log_counts_on_its_second_run(project):
-    check = shell("ls && date +%N > notes.txt")
+    check = shell("test -f notes.txt && date +%N > notes.txt")
     goal, run = await pursue(project, check, check, complete, "Done.")
     assert "run it once more" in run.results[0].text
     assert goal.status == "complete"
