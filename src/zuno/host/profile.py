@@ -5,19 +5,17 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from zuno.auth.provider import LoginProvider
 from zuno.config.catalog import Catalog
 from zuno.config.layers import packages
 from zuno.config.settings import Settings
 from zuno.core.events import Notice
 from zuno.core.models import Provider
 from zuno.engine.human import Human
+from zuno.host.gateway import Gateway
 from zuno.host.integrations import wanted
 from zuno.host.kernel import Component, Disposer, Effect, Services
 from zuno.host.options import Options
 from zuno.integrations.base import Integration, Surroundings
-from zuno.local.models import LocalModels
-from zuno.local.provider import LocalProvider
 from zuno.orchestration.outside import Outside
 from zuno.orchestration.resolution import Resolver
 from zuno.orchestration.surface import BUILTIN
@@ -34,12 +32,9 @@ if TYPE_CHECKING:
 
 def default_profile(settings: Settings, options: Options) -> list[Component]:
     parts: dict[str, Callable[[Settings, Options, Services], Effect | None]] = {
-        "local": _local,
-        "catalog": _catalog,
+        "models": _models,
         "logs": _logs,
         "store": _store,
-        "providers": _providers,
-        "logins": _logins,
         "sandbox": _sandbox,
         **{name: partial(_integration, kind) for name, kind in wanted(settings.config)},
     }
@@ -58,16 +53,11 @@ def default_profile(settings: Settings, options: Options) -> list[Component]:
     ]
 
 
-def _local(settings: Settings, options: Options, services: Services) -> Effect:
-    def progress(detail: str) -> None:
-        options.notify(Notice("info", "local_model", detail))
-
-    models = LocalModels(settings.paths.cache, settings.env, progress, cwd=settings.paths.cwd)
-    return _starts_on_demand(services.provide(LocalModels, models).close)
-
-
-def _catalog(settings: Settings, _options: Options, services: Services) -> None:
-    services.provide(Catalog, Catalog(settings, services[LocalModels].fit))
+def _models(settings: Settings, options: Options, services: Services) -> Effect:
+    gateway = services.provide(Gateway, Gateway(settings, options.notify))
+    services.provide(Catalog, gateway.catalog)
+    services.provide(Providers, gateway.providers)
+    return _starts_on_demand(gateway.close)
 
 
 def _logs(settings: Settings, options: Options, services: Services) -> Effect:
@@ -98,15 +88,6 @@ def _store(settings: Settings, options: Options, services: Services) -> Effect:
     return start
 
 
-def _providers(settings: Settings, _options: Options, services: Services) -> Effect:
-    return _starts_on_demand(services.provide(Providers, Providers(settings.env, settings.paths.attachments)).close)
-
-
-def _logins(_settings: Settings, _options: Options, services: Services) -> Effect:
-    logins = LoginProvider(services[Providers], services[Catalog])
-    return _starts_on_demand(services.provide(LoginProvider, logins).close)
-
-
 def _sandbox(settings: Settings, options: Options, services: Services) -> Effect:
     config = settings.config
     sandbox = Sandbox(
@@ -134,9 +115,14 @@ def _extensions(settings: Settings, options: Options, services: Services) -> Eff
 
 
 def _surroundings(settings: Settings, options: Options, services: Services) -> Surroundings:
-    store, sandbox, http = services[Store], services[Sandbox], services[Providers].http
     return Surroundings(
-        settings=settings, store=store, sandbox=sandbox, http=http, notify=options.notify, builtin_tools=BUILTIN
+        settings=settings,
+        store=services[Store],
+        sandbox=services[Sandbox],
+        http=services[Providers].http,
+        notify=options.notify,
+        builtin_tools=BUILTIN,
+        attended=options.attended,
     )
 
 
@@ -155,7 +141,7 @@ def _team(plugin: "Plugin | None", extended: bool, settings: Settings, options: 
     resolver = Resolver(settings, services[Catalog], outside, attended=options.attended)
     check_names(settings, resolver)
     human, providers = Human(services[Store], options.attended, options.auto_approve), services[Providers]
-    provider: Provider = LocalProvider(services[LoginProvider], services[LocalModels])
+    provider: Provider = services[Gateway]
     driver = options.driver
     if plugin:
         provider, driver = plugin.before(provider), driver or plugin.drivers.get(settings.config.driver or "")
