@@ -104,29 +104,23 @@ class Http:
         while self._clients:
             await self._clients.popitem()[1].close()
 
-    def _client(self, scheme: str, abandon_after: float | None) -> Client:
-        key = (scheme, abandon_after)
-        if key not in self._clients:
-            builder = ClientBuilder().user_agent(f"zuno/{__version__}").follow_redirects(False).no_proxy()
-            builder = builder.connect_timeout(CONNECT_TIMEOUT)
-            if abandon_after is not None:
-                builder = builder.read_timeout(timedelta(seconds=abandon_after))
-            proxy = self._proxy(scheme)
-            if proxy is not None:
-                from pyreqwest.proxy import ProxyBuilder
+    def build(self, builder: ClientBuilder, scheme: str, *, always_proxy: bool = False) -> Client:
+        """A client for URLs of one scheme, with the environment's proxy and roots. It follows no redirect."""
+        builder = builder.user_agent(f"zuno/{__version__}").follow_redirects(False).no_proxy()
+        if (proxy := self.proxy(scheme)) is not None:
+            from pyreqwest.proxy import ProxyBuilder
 
-                exceptions = f"{self._variable('no_proxy')},{THIS_MACHINE}"
-                builder = builder.proxy(ProxyBuilder.all(proxy).no_proxy(exceptions))
-            if scheme == "https" or (proxy is not None and proxy.scheme == "https"):
-                self._clients[key] = self._build_with_roots(builder)
-            else:  # This client never speaks TLS, and the switch is the only way not to load the system's roots.
-                self._clients[key] = builder.danger_accept_invalid_certs(True).build()
-        return self._clients[key]
+            builder = builder.proxy(ProxyBuilder.all(proxy).no_proxy(None if always_proxy else self.unproxied))
+        if scheme == "https" or (proxy is not None and proxy.scheme == "https"):
+            return self._build_with_roots(builder)
+        # This client never speaks TLS, and the switch is the only way not to load the system's roots.
+        return builder.danger_accept_invalid_certs(True).build()
 
-    def _variable(self, name: str) -> str:
-        return (self._env.get(name) or self._env.get(name.upper(), "")).strip()
+    @property
+    def unproxied(self) -> str:
+        return f"{self._variable('no_proxy')},{THIS_MACHINE}"
 
-    def _proxy(self, scheme: str) -> Url | None:
+    def proxy(self, scheme: str) -> Url | None:
         if self._variable("no_proxy") == "*":  # the library applies this to names, but not to IP addresses
             return None
         for name in (f"{scheme}_proxy", "all_proxy"):
@@ -136,6 +130,18 @@ class Http:
                 except ValueError:
                     raise ProviderError(Fault.REJECTED, f"{name.upper()} is not a valid URL") from None
         return None
+
+    def _client(self, scheme: str, abandon_after: float | None) -> Client:
+        key = (scheme, abandon_after)
+        if key not in self._clients:
+            builder = ClientBuilder().connect_timeout(CONNECT_TIMEOUT)
+            if abandon_after is not None:
+                builder = builder.read_timeout(timedelta(seconds=abandon_after))
+            self._clients[key] = self.build(builder, scheme)
+        return self._clients[key]
+
+    def _variable(self, name: str) -> str:
+        return (self._env.get(name) or self._env.get(name.upper(), "")).strip()
 
     def _build_with_roots(self, builder: ClientBuilder) -> Client:
         path = self._env.get("SSL_CERT_FILE")

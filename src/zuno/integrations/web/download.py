@@ -7,13 +7,11 @@ from msgspec import Struct
 from pyreqwest.client import ClientBuilder
 from pyreqwest.exceptions import ConnectError, ConnectTimeoutError, DetailedPyreqwestError
 from pyreqwest.http import Url
-from pyreqwest.proxy import ProxyBuilder
 from pyreqwest.response import Response
 
-from zuno import __version__
 from zuno.core.errors import ToolError
 from zuno.integrations.web import addresses
-from zuno.providers.http import THIS_MACHINE, Http
+from zuno.providers.http import Http
 
 MAX_BYTES = 5 << 20
 MAX_ADDRESSES = 4  # that are tried
@@ -29,11 +27,11 @@ class Download(Struct, frozen=True):
     body: bytes = b""
 
 
-class Downloader(Http):
+class Downloader:
     """It has the proxies and roots of every other request, but a client for each, which knows one address alone."""
 
     def __init__(self, env: Mapping[str, str], allowed: Sequence[str], accept: str, timeout: float) -> None:
-        super().__init__(env)
+        self._http = Http(env)
         self._allowed = allowed
         self._accept = accept
         self._timeout = timedelta(seconds=timeout)
@@ -73,23 +71,16 @@ class Downloader(Http):
         raise ToolError(f"The name {host} does not resolve.")
 
     def _proxy_resolves(self, url: Url) -> bool:
-        if (proxy := self._proxy(url.scheme)) is None or proxy.scheme in ("socks4", "socks5"):
+        if (proxy := self._http.proxy(url.scheme)) is None or proxy.scheme in ("socks4", "socks5"):
             return False
-        names = (entry.strip().lstrip("*.").lower() for entry in self._variable("no_proxy").split(","))
+        names = (entry.strip().lstrip("*.").lower() for entry in self._http.unproxied.split(","))
         return not any(f".{url.host_str}".endswith(f".{name}") for name in names)
 
     async def _request(self, url: Url, address: addresses.Address | None, patience: timedelta) -> Download:
-        builder = ClientBuilder().user_agent(f"zuno/{__version__}").follow_redirects(False).no_proxy()
-        builder = builder.connect_timeout(patience).timeout(self._timeout)
+        builder = ClientBuilder().connect_timeout(patience).timeout(self._timeout)
         if address and url.domain:
             builder = builder.resolve(url.domain, str(address), 0)
-        if (proxy := self._proxy(url.scheme)) is not None:
-            exceptions = f"{self._variable('no_proxy')},{THIS_MACHINE}" if address else None
-            builder = builder.proxy(ProxyBuilder.all(proxy).no_proxy(exceptions))
-        if url.scheme == "https" or (proxy is not None and proxy.scheme == "https"):
-            client = self._build_with_roots(builder)
-        else:  # it speaks no TLS, and so is spared loading the roots
-            client = builder.danger_accept_invalid_certs(True).build()
+        client = self._http.build(builder, url.scheme, always_proxy=address is None)
         async with client, client.get(url).header("accept", self._accept).build_streamed() as response:
             return await _take(url, response)
 
