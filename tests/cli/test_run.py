@@ -172,8 +172,16 @@ def test_a_plain_run_imports_nothing_heavy(project):
     imported = {line.rpartition("|")[2].strip() for line in run(project, "go").stderr.splitlines()}
     heavy = {"yaml", "ctypes", "shutil", "tempfile", "difflib", "importlib.metadata", "zuno.tools.shell.parser"}
     heavy |= {"random", "textual", "rich", "pydantic", "starlette", "mcp", "acp", "jsonschema", "PIL", "watchfiles"}
+    heavy |= {"zuno.auth", "zuno.local", "zuno.tools.patch", "zuno.system.snapshots", "zuno.orchestration.goals"}
     assert "zuno.engine.loop" in imported
     assert not imported & heavy
+
+
+@pytest.mark.parametrize("command", ["session", "job", "permission"])
+def test_a_list_needs_no_event_loop(project, command):
+    project.env["PYTHONPROFILEIMPORTTIME"] = "1"
+    result = project.zuno(command, "list")
+    assert (result.returncode, "sqlite3" in result.stderr, "asyncio" in result.stderr) == (0, True, False)
 
 
 def test_help_and_version_need_no_event_loop():

@@ -45,7 +45,7 @@ class Paths(Struct, frozen=True):
     @property
     def project_folders(self) -> list[Path]:
         """From the worktree's root down to the working directory."""
-        return [folder for folder in (*reversed(self.cwd.parents), self.cwd) if folder.is_relative_to(self.worktree)]
+        return [*reversed(self.cwd.parents[: len(self.cwd.parts) - len(self.worktree.parts)]), self.cwd]
 
     @property
     def logs(self) -> Path:
@@ -56,7 +56,10 @@ class Paths(Struct, frozen=True):
         """Each database has its own, since deleting a session removes those that its database no longer needs."""
         if self.database is None:
             return self.data / "attachments-in-memory"
-        if (database := self.database.resolve()) == (self.data / _DATABASE).resolve():
+        if (
+            self.database == (usual := self.data / _DATABASE)
+            or (database := self.database.resolve()) == usual.resolve()
+        ):
             return self.data / "attachments"
         from zlib import crc32
 

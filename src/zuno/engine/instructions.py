@@ -1,5 +1,6 @@
 """The user's standing instructions: AGENTS.md files, and whatever `instructions` names."""
 
+import os
 from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
 
@@ -65,7 +66,7 @@ class NestedInstructions:
         self._root = root
         self._loaded = loaded
         self._position = (0, 0)
-        self._visited: set[Path] = set()
+        self._visited: set[str] = set()
 
     def __call__(self, transcript: Transcript) -> Iterator[tuple[str, str]]:
         epoch, start = self._position
@@ -75,14 +76,14 @@ class NestedInstructions:
         self._position = (transcript.compacted_at, len(transcript.messages))
         for message in fresh:
             for path in (message.output.seen or ()) if isinstance(message, ToolResult) else ():
-                for file in self._above(Path(path).parent):
+                for file in self._above(os.path.dirname(path)):
                     yield str(file), section(str(file), _read(file)).text
 
-    def _above(self, folder: Path) -> list[Path]:
-        if folder in self._visited or folder in self._loaded or not folder.is_relative_to(self._root):
+    def _above(self, name: str) -> list[Path]:
+        if name in self._visited or (folder := Path(name)) in self._loaded or not folder.is_relative_to(self._root):
             return []
-        self._visited.add(folder)
-        return self._above(folder.parent) + _file_of(folder, self._root, lambda _: None)
+        self._visited.add(name)
+        return self._above(os.path.dirname(name)) + _file_of(folder, self._root, lambda _: None)
 
 
 def _file_of(folder: Path, root: Path, warn: Callable[[str], None]) -> list[Path]:

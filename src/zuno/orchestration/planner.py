@@ -1,6 +1,7 @@
 """From a session to the frozen plan of its next turn."""
 
 import asyncio
+import os
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
@@ -30,7 +31,7 @@ from zuno.orchestration.toolbox import Toolbox
 from zuno.orchestration.trees import Trees, project_folder
 from zuno.orchestration.work_state import remind_of_work
 from zuno.store.sessions import Session
-from zuno.system.confinement import Confinement
+from zuno.system.confinement import Confinement, within
 from zuno.system.output import OutputLimits
 from zuno.system.sandbox import Command, Exit, Sandbox
 from zuno.tools.attachments import Attachments
@@ -149,9 +150,7 @@ class Planner:
 
     async def run_setup(self, session: Session, script: str, about: "About") -> Exit:
         """Prepare a new tree. Unlike the agent, this may read the project, and write where a read-only one cannot."""
-        waiting = (item.message for item in self._store.inbox.pending(session.id) if item.delivery == "queue")
-        lent, setup = next((message.choice for message in waiting), None), Setup.of(session)
-        resolution = self._resolver.resolve(setup.choosing(convert(lent, Choice)) if lent else setup)
+        resolution = self._resolver.resolve(Setup.of(session))
         lineage, site = resolution.setup.lineage, self._site(resolution.setup, about)
         assert lineage
         mode = min(self._settings.config.sandbox.mode, lineage.sandbox, key=SANDBOX_MODES.index)
@@ -246,5 +245,5 @@ def _private_paths(settings: Settings) -> tuple[Path, ...]:
     named = (Path(value) for name in ("ZUNO_CONFIG", "ZUNO_CONFIG_DIR") if (value := settings.env.get(name)))
     database = [Path(f"{paths.database}{suffix}") for suffix in ("", "-wal", "-shm", "-owners") if paths.database]
     own = [path.resolve() for path in (paths.config, paths.data)]
-    others = [path.resolve() for path in (*named, *database)]
-    return (*own, *(path for path in others if not any(map(path.is_relative_to, own))))
+    others = map(os.path.realpath, (*named, *database))
+    return (*own, *(Path(path) for path in others if not any(within(path, str(folder)) for folder in own)))

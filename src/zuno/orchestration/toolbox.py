@@ -10,7 +10,6 @@ from zuno.integrations.background import BgTool
 from zuno.orchestration.children import Caller, Children
 from zuno.orchestration.delegation import CouncilTool, TaskTool, WorkflowTool
 from zuno.orchestration.job_tools import CancelTool, JobTool, ReconcileTool
-from zuno.orchestration.question import QuestionTool
 from zuno.orchestration.resolution import Resolver
 from zuno.orchestration.surface import IN_A_GOAL
 from zuno.orchestration.templates import summary
@@ -19,7 +18,6 @@ from zuno.orchestration.work_state import work_state_tools
 from zuno.store.sessions import Session
 from zuno.system.sandbox import Sandbox
 from zuno.tools.edit import Edit
-from zuno.tools.patch import ApplyPatch
 from zuno.tools.read import Read
 from zuno.tools.search import Glob, Grep
 from zuno.tools.shell.tool import Shell
@@ -57,7 +55,7 @@ class Toolbox:
             "grep": lambda: Grep(workspace),
             "write": lambda: Write(workspace),
             "edit": lambda: Edit(workspace),
-            "apply_patch": lambda: ApplyPatch(workspace),
+            "apply_patch": lambda: _apply_patch(workspace),
             "shell": lambda: Shell(workspace, self._sandbox, caller.session.root, launch),
             "task": lambda: TaskTool(children, caller, templates, targets),
             "workflow": lambda: WorkflowTool(children, caller, templates, workflows),
@@ -65,7 +63,7 @@ class Toolbox:
             "job": lambda: JobTool(children.store),
             "job_cancel": lambda: CancelTool(children.store),
             "job_reconcile": lambda: ReconcileTool(children.store),
-            "question": lambda: QuestionTool(self._human, caller.session, resolution.agent.name),
+            "question": lambda: self._question(caller),
             "goal_propose": lambda: self._goal_proposer(caller.session),
             **{name: partial(self._product_tool, caller, workspace, name) for name in self._resolver.products},
         }
@@ -77,3 +75,14 @@ class Toolbox:
         if resolution.deferred:
             tools["tool_search"] = ToolSearch({name: tools[name] for name in tools if name in resolution.deferred})
         return tools
+
+    def _question(self, caller: Caller) -> Tool[Any]:
+        from zuno.orchestration.question import QuestionTool
+
+        return QuestionTool(self._human, caller.session, caller.resolution.agent.name)
+
+
+def _apply_patch(workspace: Workspace) -> Tool[Any]:
+    from zuno.tools.patch import ApplyPatch
+
+    return ApplyPatch(workspace)

@@ -50,9 +50,11 @@ class Confinement(Struct, frozen=True, kw_only=True):
         name = str(path)
         if _exposes_the_machine(name):
             return f"{path} is a device or the state of a process, which may hold credentials"
-        opened = [str(place) for place in (*self.roots, *self.readable) if within(name, str(place))]
         folded = name.casefold()  # many filesystems ignore case
-        for place in map(str.casefold, self.hidden):
+        if not folded.startswith(hidden := _folded(self.hidden)):
+            return None
+        opened = [str(place) for place in (*self.roots, *self.readable) if within(name, str(place))]
+        for place in hidden:
             if within(folded, place) and not any(within(opening.casefold(), place) for opening in opened):
                 return f"{path} is in a place that holds credentials or private data"
         return None
@@ -86,6 +88,11 @@ def within(path: str, folder: str) -> bool:
 @cache
 def _credentials(home: Path) -> tuple[str, ...]:
     return tuple(os.path.realpath(f"{home}/{name}") for name in CREDENTIALS)  # dotfile managers make them links
+
+
+@cache
+def _folded(places: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(map(str.casefold, places))
 
 
 def _exposes_the_machine(path: str) -> bool:
