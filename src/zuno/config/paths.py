@@ -56,10 +56,8 @@ class Paths(Struct, frozen=True):
         """Each database has its own, since deleting a session removes those that its database no longer needs."""
         if self.database is None:
             return self.data / "attachments-in-memory"
-        if (
-            self.database == (usual := self.data / _DATABASE)
-            or (database := self.database.resolve()) == usual.resolve()
-        ):
+        usual = self.data / _DATABASE
+        if self.database == usual or (database := self.database.resolve()) == usual.resolve():
             return self.data / "attachments"
         from zlib import crc32
 
