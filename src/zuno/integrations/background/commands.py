@@ -55,7 +55,10 @@ class Commands:
         if len(self._live()) >= MAX_RUNNING:
             raise ToolError(f"{MAX_RUNNING} background commands are running, which is the limit. Cancel one first.")
         spool, owner = Spool.create(occasion.workspace.limits.folder), self._store.owners.enlist()
-        task = Task(Entry(new_id("bg"), self._session, owner, headline(title), str(spool.path), time.time()), spool)
+        bounds = occasion.workspace.confinement
+        writes = bounds.mode != "read-only" and str(bounds.root) == occasion.session.project
+        entry = Entry(new_id("bg"), self._session, owner, headline(title), str(spool.path), time.time())
+        task = Task(replace(entry, seq=self._store.log.head() * writes), spool)
         started = asyncio.get_running_loop().create_future()
         if command.terminal:
             from zuno.integrations.background.screen import Screen
@@ -161,8 +164,7 @@ class Commands:
         return task
 
     def _entries(self) -> list[Entry]:
-        stored = self._store.documents.get(self._session, DOCUMENT, list[Entry]) or ()
-        return [entry for entry in stored if entry.session == self._session]
+        return _entries(self._store, self._session)
 
     def _save(self, entry: Entry) -> None:
         """Inside a transaction. The record is in the order of the last change, so the oldest ends are forgotten."""
@@ -171,6 +173,17 @@ class Commands:
             del entries[old]
             self._tasks.pop(old, None)
         self._store.documents.put(self._session, DOCUMENT, list(entries.values()))
+
+
+def unrecorded_writers(store: Store, root: str, since: int) -> list[str]:
+    """The commands that a session tree has started after this place in the log, and whose writes undo cannot see."""
+    entries = (entry for session in store.sessions.subtree(root) for entry in _entries(store, session.id))
+    return list(dict.fromkeys(entry.title for entry in entries if entry.seq > since))
+
+
+def _entries(store: Store, session_id: str) -> list[Entry]:
+    stored = store.documents.get(session_id, DOCUMENT, list[Entry]) or ()
+    return [entry for entry in stored if entry.session == session_id]
 
 
 def _ending(task: Task, run: "asyncio.Future[Exit]") -> tuple[str, int | None]:

@@ -31,6 +31,7 @@ class Entry(Record, frozen=True):
     ending: str = ""  # continues "It ...", and is empty while it runs
     code: int | None = None
     dropped: int = 0
+    seq: int = 0  # where the log stood at its start, if it can write the project's own files
 
 
 class Task:
