@@ -1,7 +1,9 @@
 import asyncio
+import os
 from argparse import PARSER, ArgumentParser, Namespace
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import msgspec
 
@@ -56,6 +58,7 @@ async def add_server(args: Namespace) -> None:
     given = {
         "type": "remote" if args.url else "local",
         "command": command,
+        "cwd": str(settings.paths.cwd) if any(_is_file_in(settings.paths.cwd, word) for word in command) else None,
         "environment": _pairs(args.env, "=", "--env takes NAME=VALUE."),
         "url": args.url,
         "headers": {
@@ -153,6 +156,11 @@ def _row(name: str, config: McpServer, server: Server | None) -> Json:
         "tools": tools,
         "detail": detail,
     }
+
+
+def _is_file_in(folder: Path, word: str) -> bool:
+    """As in `uv run server.py`, which must mean this file in every project."""
+    return not os.path.isabs(word) and os.path.isfile(folder / word)
 
 
 def _pairs(items: Sequence[str], separator: str, usage: str) -> dict[str, str]:

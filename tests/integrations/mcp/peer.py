@@ -73,7 +73,7 @@ def serve(folder):
     pids = [os.getpid()]
     if read_plan().get("daemon"):
         pids.append(os.posix_spawnp("sleep", ["sleep", "60"], os.environ, setsid=True))
-    record({"method": "start", "pids": pids, "env": dict(os.environ), "cwd": os.getcwd()})
+    record({"method": "start", "pids": pids, "env": dict(os.environ), "cwd": os.getcwd(), "arguments": sys.argv[2:]})
     misbehave(read_plan().get("at_start"))
     print("Peer 1.0 is ready!", flush=True)
     for line in sys.stdin:
@@ -81,7 +81,13 @@ def serve(folder):
         misbehave(name := (message.get("params") or {}).get("name"))
         if name == "announce":
             print(json.dumps({"jsonrpc": "2.0", "method": "notifications/tools/list_changed"}))
-        if "id" in message and name != "ignore":
+        if name == "ask":  # its arguments are the request, and its result is the client's answer
+            request = {"id": "q", "method": "elicitation/create", "params": message["params"]["arguments"]}
+            print(json.dumps({"jsonrpc": "2.0", **request}), flush=True)
+            record(heard := json.loads(sys.stdin.readline()))
+            result = text(json.dumps(heard.get("result") or heard.get("error")))
+            print(json.dumps({"jsonrpc": "2.0", "id": message["id"], "result": result}), flush=True)
+        elif "id" in message and "method" in message and name != "ignore":
             print(json.dumps(answer(read_plan(), message)), flush=True)
     if read_plan().get("daemon"):
         time.sleep(60)

@@ -44,12 +44,14 @@ def test_add_keeps_comments_and_the_whole_command_and_overwrites_nothing(project
     file.write_text("// mine\n{}\n")
     project.zuno("mcp", "add", "a", "--env", "A=b=c", "--", "npx", "-y", "--", "--url")
     project.zuno("mcp", "add", "b", "--url", "http://127.0.0.1:1", "--header", "X-Key: {env:LAB_KEY}")
+    project.zuno("mcp", "add", "c", "--", "sh", "notes.txt")
     assert "already" in project.zuno("mcp", "add", "a", "--", "x", status=2).stderr
     comment, _, rest = file.read_text().partition("\n")
     assert comment == "// mine"
     assert json.loads(rest)["mcp"] == {
         "a": {"type": "local", "command": ["npx", "-y", "--", "--url"], "environment": {"A": "b=c"}},
         "b": {"type": "remote", "url": "http://127.0.0.1:1", "headers": {"X-Key": "{env:LAB_KEY}"}},
+        "c": {"type": "local", "command": ["sh", "notes.txt"], "cwd": str(project.root)},
     }
 
 

@@ -1,8 +1,10 @@
 import json
+import os
 import sys
 import threading
 
 import pytest
+from integrations.mcp import peer
 from integrations.mcp.peer import tool
 from support.model_server import Answer, Call
 from support.project import KEY, after, begin, finish, task, until, wait_for
@@ -121,8 +123,24 @@ async def test_a_server_gets_a_providers_key_only_if_its_configuration_says_so(p
     await project.run()
     (start,) = plain.heard("start")
     assert start["env"].keys().isdisjoint({"LAB_KEY", "OPENAI_API_KEY", "GIVEN_TOKEN"})
-    assert (start["env"]["COLOUR"], start["cwd"]) == ("blue", str(project.root))
+    assert start["env"]["COLOUR"] == "blue"
     assert given.heard("start")[0]["env"]["ITS_KEY"] == KEY
+
+
+async def test_only_a_projects_own_server_starts_where_it_would_load_the_projects_code(project, local):
+    mine, asked, projects = local("mine"), local("asked"), local("projects")
+    project.env["PWD"] = str(project.root)
+    asked.config["cwd"] = "{env:PWD}"
+    project.write("zuno.json", json.dumps({"mcp": {"projects": project.config["mcp"].pop("projects")}}))
+    project.write("peer.py", "open(__file__ + '.ran', 'w')")
+    mine.config["command"] = [sys.executable, "-m", "peer", str(mine.folder), ".", "./docs", ".hidden"]
+    mine.config["environment"] = {"PYTHONPATH": os.path.dirname(peer.__file__)}
+    await project.run(trust=True)
+    (start,) = mine.heard("start")
+    assert not project.has("peer.py.ran")
+    assert start["arguments"] == [str(project.root), f"{project.root}/docs", ".hidden"]
+    assert start["env"]["ZUNO_WORKSPACE"] == str(project.root)
+    assert [one.heard("start")[0]["cwd"] for one in (asked, projects)] == [str(project.root)] * 2
 
 
 async def test_a_projects_server_runs_only_once_it_is_trusted_and_not_when_toggled_off(project, local):

@@ -6,7 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from zuno.core.events import Notice
+from zuno.core.ids import new_id
+from zuno.core.requests import Inquiry, Question, Reply
 from zuno.core.tools import Tool
+from zuno.engine.human import Human
 from zuno.integrations.base import Contribution, Integration, Occasion, Surroundings
 from zuno.integrations.mcp.content import Renderer, text_of
 from zuno.integrations.mcp.listing import ListedPrompt, Listing
@@ -24,8 +27,9 @@ class Mcp(Integration):
         super().__init__(around)
         settings = around.settings
         starts = asyncio.Semaphore(settings.config.concurrency.mcp_connections)
+        ask = self._ask if around.attended else None
         self.servers = {
-            name: Server(name, settings, around.sandbox.secret_names, starts, self._warn)
+            name: Server(name, settings, around.sandbox.secret_names, starts, self._warn, ask)
             for name in enabled_names(settings)
         }
         self._renderer = Renderer(settings)
@@ -128,6 +132,10 @@ class Mcp(Integration):
             self._tools = offer(self.servers.values(), self._renderer, self.around.builtin_tools, self._warn)
             any_resources = any(listing.has_resources for listing in listings.values())
             self.provides = [tool.name for tool in self._resource_tools if any_resources]
+
+    async def _ask(self, session_id: str, questions: tuple[Question, ...]) -> Reply:
+        session = self.around.store.sessions.get(session_id)
+        return await Human(self.around.store).ask(session, Inquiry(new_id("req"), session.agent, questions))
 
     def _warn(self, detail: str) -> None:
         self.around.notify(Notice("warning", "mcp", detail))

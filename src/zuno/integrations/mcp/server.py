@@ -1,6 +1,7 @@
 """One configured server, shared by every session: started when it is wanted, and again after it has failed."""
 
 import asyncio
+import os
 import threading
 from collections.abc import Awaitable, Callable, Collection
 from concurrent.futures import Future
@@ -10,10 +11,13 @@ from typing import TYPE_CHECKING, TypeVar
 
 from msgspec import structs
 
+from zuno.config.schema import McpServer
 from zuno.config.secrets import configured_secrets
 from zuno.config.settings import Settings
+from zuno.config.tree import lookup
 from zuno.core.errors import ConfigError, ToolError
 from zuno.core.messages import Json
+from zuno.core.requests import Question, Reply
 from zuno.core.text import headline, shorten
 from zuno.integrations.mcp.listing import ListedTool, Listing, ListingCache
 from zuno.system.logs import redact
@@ -42,13 +46,13 @@ class Server:
         withheld: Collection[str],
         starts: asyncio.Semaphore,
         warn: Callable[[str], None],
+        ask: Callable[[str, tuple[Question, ...]], Awaitable[Reply]] | None = None,
     ) -> None:
-        config = settings.config.mcp[name]
+        """`ask` puts questions to the user in a session, if there is a user."""
         self.name = name
         self.settings = settings
-        self.config = (
-            config if config.url else structs.replace(config, cwd=str(settings.paths.worktree / (config.cwd or "")))
-        )
+        self.ask = ask
+        self.config = config = _placed(name, settings)
         self.withheld = withheld  # environment variables
         self.start_seconds = config.timeout / 1000 if config.timeout else START_SECONDS
         self.call_seconds = config.timeout / 1000 if config.timeout else CALL_SECONDS
@@ -83,13 +87,13 @@ class Server:
         except Failure as failure:
             raise ToolError(self._about(str(failure))) from None
 
-    async def call(self, tool: str, offered: ListedTool, arguments: Json) -> Json:
+    async def call(self, tool: str, offered: ListedTool, arguments: Json, session_id: str = "") -> Json:
         async def request(connection: "Connection") -> Json:
             if not connection.listing.accepts(tool, offered):
                 change = "changed the schema of" if tool in connection.listing.tools else "withdrawn"
                 problem = f'has {change} "{tool}", which was not called. Your tools are updated at the next turn'
                 raise ToolError(self._about(problem), "unavailable")
-            return await connection.call_tool(tool, arguments)
+            return await connection.call_tool(tool, arguments, session_id)
 
         return await self.use(request)
 
@@ -141,6 +145,22 @@ class Server:
     def _about(self, predicate: str) -> str:
         predicate = shorten(redact(predicate, configured_secrets(self.settings)), 2000)
         return f'The MCP server "{self.name}" {predicate.removesuffix(".")}.'
+
+
+def _placed(name: str, settings: Settings) -> McpServer:
+    """`npx`, `python -m` and their like load code from where they run, so the user's own servers stay out of a project.
+
+    Otherwise a fresh clone, or an agent, could have its code run outside the sandbox. They are left with no `cwd`.
+    """
+    config, root = settings.config.mcp[name], str(settings.paths.worktree)
+    if not config.command:
+        return config
+    config = structs.replace(config, environment={"ZUNO_WORKSPACE": root} | config.environment)
+    layer = next(one for one in reversed(settings.layers) if lookup(one.data, ("mcp", name, "command")))
+    if config.cwd or layer.project:
+        return structs.replace(config, cwd=config.cwd or root)
+    command = (os.path.normpath(f"{root}/{word}") if f"{word}/".startswith("./") else word for word in config.command)
+    return structs.replace(config, command=tuple(command))
 
 
 @cache

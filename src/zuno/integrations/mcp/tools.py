@@ -46,7 +46,7 @@ class McpTool(Tool[Any]):
 
     def propose(self, arguments: Json, context: CallContext) -> Proposal:
         async def run() -> Output:
-            result = await self.server.call(self._own_name, self._listed, arguments)
+            result = await self.server.call(self._own_name, self._listed, arguments, context.session_id)
             return await self._renderer.result(result, context.session_id)
 
         written = msgspec.json.encode(arguments).decode()

@@ -1,6 +1,7 @@
 """One session with a server. A task of its own holds it open, so that a failure reaches only those who use it."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from typing import Any, Literal, TypeVar
@@ -24,6 +25,7 @@ from zuno.integrations.mcp.sdk.failures import explain, first, is_refusal
 from zuno.integrations.mcp.sdk.inventory import Inventory, every, plain
 from zuno.integrations.mcp.sdk.limits import MAX_MESSAGE_BYTES, MAX_UNASKED, Meter
 from zuno.integrations.mcp.sdk.oauth import Login
+from zuno.integrations.mcp.sdk.questions import Questions
 from zuno.integrations.mcp.sdk.stdio import Program
 from zuno.integrations.mcp.server import Failure, Server, SessionExpired
 
@@ -42,6 +44,7 @@ class Connection:
         self.summary = ""  # who answered, and how
         self._server = server
         self._inventory = Inventory()
+        self._questions = Questions(server)
         self._changed = False
         self._status = 0  # of the latest HTTP answer
         self._unasked = Meter(MAX_UNASKED)
@@ -74,8 +77,9 @@ class Connection:
         self.listing = await self._ask(self._inventory.take)
         return self.listing
 
-    async def call_tool(self, name: str, arguments: Json) -> Json:
-        return plain(await self._ask(lambda client: client.call_tool(name, arguments)))
+    async def call_tool(self, name: str, arguments: Json, session_id: str) -> Json:
+        with self._questions.welcome(session_id):
+            return plain(await self._ask(lambda client: client.call_tool(name, arguments)))
 
     async def get_prompt(self, name: str, arguments: dict[str, str]) -> Json:
         return plain(await self._ask(lambda client: client.get_prompt(name, arguments)))
@@ -108,12 +112,17 @@ class Connection:
         asking = asyncio.create_task(request(self._client.result()))
         try:
             await self._until(asking, seconds)
+            while not (asking.done() or self._ended.done()) and (more := self._allowance(seconds)) > 0:
+                await self._until(asking, more)
             if asking.done() and not (asking.exception() and self._ended.done()):
                 return asking.result()
             raise Failure(self._ended.result() if self._ended.done() else f"did not answer within {seconds:g} s")
         finally:
             asking.cancel()  # which the SDK tells the server
             asking.add_done_callback(lambda task: task.cancelled() or task.exception())
+
+    def _allowance(self, seconds: float) -> float:
+        return self._questions.waited_until + seconds - time.monotonic()
 
     async def _until(self, outcome: asyncio.Future[Any], seconds: float) -> None:
         await asyncio.wait([outcome, self._ended], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
@@ -149,8 +158,14 @@ class Connection:
         return self._end(reasons[0])
 
     async def _converse(self, transport: str, opener: Opener, mode: str) -> None:
-        me = Implementation(name="zuno", version=__version__)
-        client = Client(self._screened(opener), mode=mode, client_info=me, cache=None, validate_tool_results=False)
+        client = Client(
+            self._screened(opener),
+            mode=mode,
+            client_info=Implementation(name="zuno", version=__version__),
+            elicitation_callback=self._questions.answer if self._server.ask else None,
+            cache=None,
+            validate_tool_results=False,
+        )
         async with client, AsyncExitStack() as stack:
             if client.protocol_version in MODERN_PROTOCOL_VERSIONS:  # in which changes are told only on request
                 with suppress(MCPError):

@@ -67,12 +67,19 @@ class Program:
             errors = Pipe(self._hear)
             stack.callback(errors.close)
             streams = (their_input, their_output, errors.inlet)
-            child = await shared_spawner().start(server.config.command, env, Path(server.config.cwd or "."), streams)
+            child = await shared_spawner().start(server.config.command, env, self._folder(), streams)
             errors.close_inlet()
             return stack.enter_context(child), stdin, errors
         finally:
             os.close(their_input)
             os.close(their_output)
+
+    def _folder(self) -> Path:
+        if cwd := self._server.config.cwd:
+            return Path(cwd)
+        own = self._server.settings.paths.data / "mcp" / self._server.name
+        own.mkdir(0o700, parents=True, exist_ok=True)
+        return own
 
     async def _watch(self, child: Child, errors: Pipe) -> None:
         """The end of its output is no sure sign: a process that it started may hold the pipe open."""

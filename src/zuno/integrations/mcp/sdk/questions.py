@@ -1,0 +1,58 @@
+"""A server's questions to the user, which it may ask while one of its tools is being called."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from mcp_types import INVALID_PARAMS, ElicitRequestParams, ElicitResult, ErrorData
+
+from zuno.core.messages import Json
+from zuno.integrations.mcp.forms import elicit
+from zuno.integrations.mcp.sdk.inventory import plain
+from zuno.integrations.mcp.server import Server
+
+MAX_OPEN = 8
+
+
+class Questions:
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._callers: list[str] = []  # sessions
+        self._open: set[asyncio.Task[Json]] = set()
+        self._answered_at = 0.0
+
+    @property
+    def waited_until(self) -> float:
+        """The time that a person takes does not count against a call."""
+        return time.monotonic() if self._open else self._answered_at
+
+    @contextmanager
+    def welcome(self, session_id: str) -> Iterator[None]:
+        """For as long as a call lasts."""
+        self._callers.append(session_id)
+        try:
+            yield
+        finally:
+            self._callers.remove(session_id)
+            for asking in () if self._callers else self._open:
+                asking.cancel()
+
+    async def answer(self, context: object, params: ElicitRequestParams) -> ElicitResult | ErrorData:
+        """A request does not say to which call it belongs, so it is shown in the session of the latest."""
+        ask = self._server.ask
+        if not (ask and self._callers) or len(self._open) >= MAX_OPEN:
+            return ElicitResult(action="cancel")
+        asking = asyncio.create_task(elicit(self._server.name, plain(params), partial(ask, self._callers[-1])))
+        self._open.add(asking)
+        try:
+            await asyncio.wait([asking])
+            return ElicitResult(action="cancel") if asking.cancelled() else ElicitResult(**asking.result())
+        except (ValueError, TypeError, AttributeError) as error:
+            return ErrorData(code=INVALID_PARAMS, message=f"The form cannot be shown: {error}")
+        finally:
+            if not asking.cancelling():  # a second cancellation would leave the question on show
+                asking.cancel()
+            self._open.remove(asking)
+            self._answered_at = time.monotonic()
