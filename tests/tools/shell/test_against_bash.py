@@ -1,5 +1,6 @@
 """Random scripts run in real Bash, where the only programs are stubs that record how they were called."""
 
+import itertools
 import random
 import shlex
 import shutil
@@ -26,6 +27,7 @@ SHAPES = [
     "{{ one <<E@ && two\n  $( {} ) `one ticks` \\$(one escaped) it's\n E@\nE@\n}}",
     "{{ one <<'E@'; two <<-F@\n$(one quoted)\nE@\n\t`two tabs`\n\tF@\n}}",
 ]
+DAMAGE = [*" \t\n\r#'\"`\\$(){}[];|<>=!,-2", "\\\n", "$(", "${v", "((", "))", "$'", "<<E\n", "\nE\n", "a=(", ";two;"]
 
 
 def simple(rng, depth):
@@ -59,9 +61,11 @@ def covers(need, call):
     )
 
 
-@pytest.mark.skipif(not BASH, reason="needs bash")
-@pytest.mark.parametrize("seed", range(4))
-def test_every_command_that_bash_runs_was_judged(needs, workspace, tmp_path, seed):
+@pytest.fixture
+def bash(workspace, tmp_path):
+    """Runs a script, and gives the calls that it made and its complaints."""
+    if not BASH:
+        pytest.skip("needs bash")
     stubs = tmp_path / "stubs"
     stubs.mkdir()
     for name in ("one", "two", "no"):
@@ -69,19 +73,45 @@ def test_every_command_that_bash_runs_was_judged(needs, workspace, tmp_path, see
         (stubs / name).chmod(0o755)
     for name in ("bash", "env"):
         (stubs / name).symlink_to(shutil.which(name))
+    numbers = itertools.count()
 
+    def run(text):
+        (calls := tmp_path / f"calls{next(numbers)}").touch()
+        environment = {"PATH": str(stubs), "CALLS": str(calls), "FUNCNEST": "9"}
+        options = {"env": environment, "cwd": workspace.cwd, "input": b"", "capture_output": True, "timeout": 20}
+        complaints = subprocess.run([BASH, "-c", text], check=False, **options).stderr
+        return calls.read_text().splitlines(), complaints
+
+    return run
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_every_command_that_bash_runs_was_judged(needs, bash, seed):
     rng, seen = random.Random(seed), 0
-    for number in range(50):
-        text, calls = "v=first\n" + script(rng, 3), tmp_path / f"calls{number}"
-        calls.touch()
-        environment = {"PATH": str(stubs), "CALLS": str(calls)}
-        ran = subprocess.run([BASH, "-c", text], env=environment, cwd=workspace.cwd, input=b"", capture_output=True)
+    for _ in range(50):
+        calls, complaints = bash(text := "v=first\n" + script(rng, 3))
         judged = [need for need in needs(text) if need.key == "shell"]
         if any(need.floor == "ask" for need in judged):
-            assert b"syntax error" in ran.stderr, text
+            assert b"syntax error" in complaints, text
             continue
-        for call in calls.read_text().splitlines():
+        for call in calls:
             seen += 1
             assert any(covers(need, call) for need in judged), f"{call!r} was not judged in:\n{text}"
             assert not {"quoted", "escaped", "comment"} & {need.subject.removeprefix("one ") for need in judged}, text
     assert seen > 100
+
+
+def test_a_damaged_script_runs_no_program_that_was_not_judged(needs, bash):
+    rng, seen = random.Random(1), 0
+    for _ in range(250):
+        text = script(rng, rng.randrange(2)).replace("/", "")  # so that every file is in the test's folder
+        for _ in range(rng.randint(1, 3)):
+            at = rng.randrange(len(text) + 1)
+            text = text[:at] + rng.choice(DAMAGE) + text[at:]
+        judged = [need for need in needs(text) if need.key == "shell"]
+        if "while" in text or any("…" in need.aliases for need in judged):  # it may never end; it may run anything
+            continue
+        ran = {call.split(" ")[0] for call in bash(text)[0]} & {"one", "two", "no"}
+        assert ran <= {need.subject.split(" ")[0] for need in judged}, text
+        seen += len(ran)
+    assert seen > 60

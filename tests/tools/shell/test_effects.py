@@ -6,7 +6,7 @@ from zuno.tools.shell.walk import Walk
 
 def changes(script):
     walk = Walk()
-    walk.text(script, {"PWD": ("/work",), "HOME": ("/home",), "TMPDIR": ("/tmp",)})
+    walk.shell(script, {"PWD": ("/work",), "HOME": ("/home",), "TMPDIR": ("/tmp",)})
     return may_change_files(walk)
 
 

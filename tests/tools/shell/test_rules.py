@@ -25,6 +25,14 @@ NO_PUSH = {"git push *": "deny"}
         "PATH=bin; git status",
         "./git status",
         "sudo git status",
+        "x='a[$(touch x)]'; git log -$((x))",
+        "x='$(touch x)'; git log ${x@P}",
+        "git log ${a['$(touch x)']}",
+        "git log ${PWD:'a[$(touch x)]'}",
+        "a['$(touch x)']=1; git log",
+        "a=(['$(touch x)']=1); git log",
+        "PS4='$(touch x)' git log",
+        "env 'BASH_FUNC_ls%%=() { touch x; }' git log",
     ],
 )
 def test_an_allowed_command_does_not_carry_another(verdict, command):
@@ -45,12 +53,16 @@ def test_an_allowed_command_may_be_spelt_in_many_ways(verdict, command):
 
 
 @pytest.mark.parametrize(
-    "command", ["git status '", "git status $(", "if git status", "git status )", "ls $[1]", "git log |"]
+    "command",
+    [
+        *("git status '", "git status $(", "if git status", "git status )", "ls $[1]", "git log |"),
+        *("a[ 1]=1 git push", "x=\\\n1; y\\\n=1 git push", "!\\\n git push", "2\\\n>f git push"),
+    ],
 )
 def test_what_cannot_be_parsed_asks_a_person(verdict, command):
     asked = verdict(command)
     assert (asked.action, asked.person_only) == ("ask", True)
-    assert "line 1" in asked.reason
+    assert " on line " in asked.reason
 
 
 @pytest.mark.parametrize(
@@ -90,6 +102,20 @@ def test_what_cannot_be_parsed_asks_a_person(verdict, command):
         "list=(a $(git push))",
         "time ! git push",
         "git push\n'",
+        "env a-b=1 git push",
+        "env --uns A timeout --sig KILL 5 git push",
+        "bash +n -c 'git push'",
+        "bash -oc posix 'git push'",
+        "source /dev/stdin <<< 'git push'",
+        "echo push | xargs --replace=X git X",
+        "echo status push | xargs -n1 git",
+        "verb=log; trap 'git $verb' EXIT; verb=push",
+        "verb=log; trap 'git $verb' EXIT; test -f a || { verb=push; exit; }",
+        "verb=push; local verb=log; git $verb",
+        "verb=push; declare -p verb=log; git $verb",
+        "verb=push; verb=log eval :; git $verb",
+        "verb=push; { verb=log; } <missing; git $verb",
+        "verb=log; f() { verb=push; }; if false; then f() { :; }; fi; f; git $verb",
     ],
 )
 def test_a_denied_command_is_denied_however_it_is_spelt(verdict, command):
@@ -97,7 +123,14 @@ def test_a_denied_command_is_denied_however_it_is_spelt(verdict, command):
 
 
 @pytest.mark.parametrize(
-    "command", ["git $(cat verb)", "$program push", 'eval "$line"', "cat x | sh", "$! git push", "/bin/g?t push"]
+    "command",
+    [
+        *("git $(cat verb)", "$program push", 'eval "$line"', "cat x | sh", "$! git push", "/bin/g?t push"),
+        *("comm``and git push", ". <(cat x)", "test -v 'a[$(git push)]'", "printf -v 'a[`git push`]' x"),
+        *("declare -a 'a=($(git push))'", "declare -l verb=PUSH; git $verb", "_=log; : push; git $_"),
+        *("v=log; declare -n r=v; r=push; git $v", "v=log; printf -vv push; git $v", "v=log; read -rav; git $v"),
+        *("v=log; trap v=push DEBUG; git $v", "v=log; shopt -s lastpipe; : | v=push; git $v"),
+    ],
 )
 def test_a_computed_command_is_held_only_where_it_could_break_a_rule(verdict, command):
     assert verdict(command).action == "allow"
@@ -108,6 +141,26 @@ def test_a_computed_command_is_held_only_where_it_could_break_a_rule(verdict, co
 @pytest.mark.parametrize("command", ["git log $range", "echo git push", "command -v git push", "X=$y ls $(pwd)"])
 def test_a_deny_does_not_catch_what_it_cannot_match(verdict, command):
     assert verdict(command, shell=NO_PUSH).action == "allow"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "cd maybe && tmp=$(mktemp -d) && trap 'rm -rf \"$tmp\"' EXIT && ls",
+        'f() { local tmp=$(mktemp -d); rm -rf "$tmp"; }; f; f',
+        "export HOME=$(mktemp -d); rm -rf ~/.ssh",
+        "set -e; trap 'echo failed' ERR; out=build; rm -rf $out",
+        'declare -A seen; list=(a b); seen[${#list}]=1; echo "${list[$((1 - 1))]}" ${PWD:0:3}',
+        "cat >run.sh <<'EOF'\necho ${a[$(date +%u)]}\nEOF",
+        "printf '%s\\n' 'a[0] is `x`' \\\n  >notes",
+    ],
+)
+def test_everyday_scripts_need_no_approval(verdict, command):
+    assert verdict(command, shell=NO_PUSH).action == "allow"
+
+
+def test_a_trap_is_judged_in_the_folder_where_the_script_ends(verdict):
+    assert verdict("trap 'rm notes.txt' EXIT; cd ..").person_only
 
 
 def test_allowing_a_git_subcommand_does_not_allow_settings_that_run_programs(verdict):
@@ -217,6 +270,10 @@ def test_only_git_commands_that_write_need_its_metadata(needs):
         "env " * 2000 + "ls",
         "eval " * 2000 + "ls",
         "ls;" * 6000,
+        "rm " + "[" * 100_000,
+        "find " + "a " * 20_000 + "-exec b " + "{} " * 20_000 + "+",
+        "find " + " ".join(f"r{n}" for n in range(999)) + "".join(f" -name n{n} -o" for n in range(999)) + " -delete",
+        "xargs -I X a " + "X" * 50_000 + " <<<" + "a" * 50_000,
         "f0() { :; };" + "".join(f"f{n + 1}() {{ f{n}; f{n}; f{n}; f{n}; }};" for n in range(9)),
     ],
     ids=lambda command: command[:12],

@@ -23,11 +23,12 @@ _OPEN, _COMMA, _CLOSE, _GAP = "\ud800\ud801\ud802\ud803"
 _MARK = str.maketrans("{,}", _OPEN + _COMMA + _CLOSE)
 _UNMARK = str.maketrans(_OPEN + _COMMA + _CLOSE, "{,}")
 _BRACES = f"{_OPEN}([^{_OPEN}{_CLOSE}]*){_CLOSE}"
+_SET_BY_BASH = ("_", "BASH_REMATCH", "MAPFILE", "OPTARG", "REPLY")
 TOP_LEVEL = "(top level)"  # a scope's name for what `git rev-parse --show-toplevel` prints
 
 
 def assign(scope: Scope, name: str, values: Iterable[str]) -> Scope:
-    if name not in scope and len(scope) >= _MAX_VARIABLES:
+    if name in _SET_BY_BASH or (name not in scope and len(scope) >= _MAX_VARIABLES):
         return scope
     # An empty value counts as unknown, so that `${name:-default}` needs no thought.
     choices = tuple(dict.fromkeys(value if 0 < len(value) <= _MAX_VALUE else UNKNOWN for value in values))
@@ -36,11 +37,28 @@ def assign(scope: Scope, name: str, values: Iterable[str]) -> Scope:
 
 def either(one: Scope, other: Scope) -> Scope:
     """What holds after one of two paths was taken."""
-    merged = one
+    both = one
     for name in () if one is other else {**one, **other}:
         if one.get(name) != other.get(name):
-            merged = assign(merged, name, one.get(name, (UNKNOWN,)) + other.get(name, (UNKNOWN,)))
-    return merged
+            both = assign(both, name, one.get(name, (UNKNOWN,)) + other.get(name, (UNKNOWN,)))
+    return both
+
+
+def doubted(scope: Scope) -> Scope:
+    """The same, but that the script's own variables may also hold anything else."""
+    return either(scope, {name: scope[name] for name in ("PWD", "HOME", "TMPDIR", TOP_LEVEL) if name in scope})
+
+
+def with_assignments(scope: Scope, assignments: Iterable[str]) -> Scope:
+    for assignment in assignments:
+        if found := re.match(r"(\w+)(=)?(?:(?<==)|\+=|\[)", assignment):
+            scope = assign(scope, found[1], [assignment[found.end() :] if found[2] and found[1] != "PWD" else UNKNOWN])
+    return scope
+
+
+def merged(one: Scope | None, other: Scope | None) -> Scope | None:
+    """As `either`, where None stands for a path that cannot be taken."""
+    return either(one, other) if one and other else one or other
 
 
 def possibilities(scope: Scope, words: Iterable[Word]) -> Iterator[Values]:

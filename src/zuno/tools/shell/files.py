@@ -7,8 +7,7 @@ from itertools import dropwhile, pairwise, takewhile
 from typing import Literal
 
 from zuno.tools.shell.options import Options, read_options
-
-MAX_PATHS = 5000
+from zuno.tools.shell.syntax import check_size
 
 # `add` loses nothing, `write` loses what a file held, and `erase` and `remove` exist to destroy.
 # `move` and `remove` act on a symbolic link itself.
@@ -76,6 +75,7 @@ def found_by(arguments: Sequence[str]) -> list[str]:
     *earlier, last = re.split(r" -or?(?= )", f" {' '.join(tests)} ")
     alternatives = [*(test for test in earlier if not test.endswith("-prune")), last]
     names = dict.fromkeys(named[1] if (named := re.search(_NAME_TEST, test)) else "*" for test in alternatives)
+    check_size(len(roots) * len(names), len(roots) * sum(map(len, names)) + len(names) * sum(map(len, roots)))
     return [os.path.join(root, "**", name) for root in roots or ["."] for name in names]
 
 
@@ -88,6 +88,7 @@ def _copied(program: str, arguments: Sequence[str], cwd: str) -> Uses:
     target = None if program == "rsync" else options.value("-t --target-directory")
     if target is None:
         *sources, target = sources if len(sources) > 1 else [*sources, "."]
+    check_size(0, len(sources) * len(target))
     uses: Uses = [("move" if program == "mv" else "read", path) for path in sources if program != "ln"]
     if program == "rsync" and ":" in target.partition("/")[0]:
         return uses

@@ -17,9 +17,12 @@ from zuno.tools.shell.syntax import TooComplex
 from zuno.tools.shell.walk import Run, Walk, is_system_program
 from zuno.tools.workspace import Workspace, printable
 
+_MAX_PATHS = 5000
+_MAX_PATH_CHARS = 4096
 # These variables choose the code that runs, so allowing a command does not allow it with one of them set.
 _STEERING = re.compile(
-    r"(?:PATH|ENV|BASH_ENV|PAGER|EDITOR|NODE_OPTIONS|(?:DY)?LD_\w+|GIT_(?!AUTHOR|COMMITTER|TERMINAL)\w+)\+?="
+    r"(?:PATH|ENV|BASH_(?:ENV|ALIASES|CMDS|FUNC_)[^=]*|PS4|PAGER|EDITOR|NODE_OPTIONS|(?:DY)?LD_\w+"
+    r"|GIT_(?!AUTHOR|COMMITTER|TERMINAL)\w+)\+?="
 )
 _WITH_SUBCOMMANDS = (
     *("apt", "apt-get", "aws", "brew", "bun", "bundle", "cargo", "composer", "conda", "deno", "docker", "dotnet"),
@@ -48,22 +51,18 @@ class Judge:
         scope = {"PWD": (cwd,), "HOME": (str(bounds.home),), "TMPDIR": ("/tmp",), TOP_LEVEL: (str(bounds.root),)}
         walk = Walk()
         try:
-            walk.text(command, scope)
+            walk.shell(command, scope)
+            uses = _uses(walk)
         except TooComplex as limit:
             raise ToolError(f"The command {limit}. Split it up.", "invalid_arguments") from None
 
-        needs, uses = [], dict.fromkeys(walk.redirects)
+        needs = []
         for problem in walk.problems:
             reason = f"the command cannot be judged, as its syntax is not understood ({shown(problem)})"
             needs.append(Need("shell", command, (UNKNOWN_REST,), floor="ask", reason=reason))
         for run in walk.runs:
             needs += self._run_needs(run)
-            if run.argv:
-                used = files.used_by(os.path.basename(run.argv[0]), run.argv[1:], run.cwd)
-                uses |= dict.fromkeys((use, path, run.cwd) for use, path in used)
         needs = needs or [Need("shell", command)]
-        if len(uses) > files.MAX_PATHS:
-            raise ToolError(f"The command names more than {files.MAX_PATHS} paths. Split it up.", "invalid_arguments")
         for use in uses:
             needs += self._gate.needs(*use, confined=confined)
         if any(need.key == "edit" and need.floor == "ask" and "/.git/" in f"/{need.subject}/" for need in needs):
@@ -102,6 +101,19 @@ class Judge:
         return [need, Need("git_metadata", _line(["git", call.subcommand]))] if git.mutates(call) else [need]
 
 
+def _uses(walk: Walk) -> list[tuple[files.Use, str, str]]:
+    """Each use of a path, with the folder that the path starts from."""
+    uses = dict.fromkeys(walk.redirects)
+    for run in walk.runs:
+        used = files.used_by(os.path.basename(run.argv[0]), run.argv[1:], run.cwd) if run.argv else []
+        uses |= dict.fromkeys((use, path, run.cwd) for use, path in used)
+    if len(uses) > _MAX_PATHS:
+        raise TooComplex(f"names more than {_MAX_PATHS} paths")
+    if any(len(path) > _MAX_PATH_CHARS and (use != "read" or ".env" in path) for use, path, _ in uses):
+        raise TooComplex(f"names a path of more than {_MAX_PATH_CHARS} characters")
+    return list(uses)
+
+
 def _shell_need(run: Run) -> Need:
     """Its subject leaves out what cannot change the code that runs. Its aliases are the other ways to spell it."""
     path, *arguments = run.argv
@@ -117,7 +129,7 @@ def _shell_need(run: Run) -> Need:
     for spelling in dict.fromkeys(map(" ".join, spellings)):
         known, unknown, _ = spelling.partition(UNKNOWN)
         aliases += [shown(spelling), known + UNKNOWN_REST, known.rstrip()] if unknown else [spelling]
-    if re.search(r"[*?]|\[.", program) or any(setting.startswith("alias.") for setting in settings):
+    if re.search(rf"[*?{UNKNOWN}]|\[.", program) or any(setting.startswith("alias.") for setting in settings):
         aliases.append(UNKNOWN_REST)
     line = _line(subject)
     others = dict.fromkeys(alias for alias in map(printable, aliases) if alias and alias != line)

@@ -1,14 +1,17 @@
 """Programs that run other programs."""
 
 import os
+import re
 from collections.abc import Sequence
+from itertools import takewhile
 
 from msgspec import Struct
 
 from zuno.tools.shell import git
 from zuno.tools.shell.expansion import UNKNOWN
 from zuno.tools.shell.files import found_by
-from zuno.tools.shell.options import read_options
+from zuno.tools.shell.options import Options, read_options
+from zuno.tools.shell.syntax import check_size
 
 
 class Launch(Struct):
@@ -17,6 +20,7 @@ class Launch(Struct):
     argv: Sequence[str] = ()
     script: str = ""
     folder: str = ""  # where it starts, if elsewhere
+    environment: Sequence[str] = ()
 
 
 # Each with the options that take a value. A rule on the command inside also allows it in these wrappers.
@@ -103,21 +107,42 @@ def _wrapped(program: str, arguments: Sequence[str], stdin: str) -> list[Launch]
             return [Launch(script=" ".join(("env", line, *argv)))]
         case "env" | "sudo":
             folder = options.value("-C --chdir" if program == "env" else "-D --chdir")
-            return [Launch(argv[argv[:1] == ["-"] :], folder=folder or "")]
+            words = argv[argv[:1] == ["-"] :]
+            settings = list(takewhile(lambda word: "=" in word, words))
+            return [Launch(words[len(settings) :], folder=folder or "", environment=settings)]
         case "flock" if argv[:1] in (["-c"], ["--command"]):
             return [Launch(script=" ".join(argv[1:]))]
         case "watch" if not options.has("-x --exec"):
             return [Launch(script=" ".join(argv))]
         case "xargs" if argv:
-            text = UNKNOWN if options.has("-a -d --arg-file --delimiter") or set(stdin) & set("'\"\\") else stdin
-            if marker := options.value("-I") or (options.has("-i --replace") and "{}"):
-                return [Launch([word.replace(marker, line) for word in argv]) for line in text.splitlines()]
-            return [Launch([*argv, *text.split()])]
+            return _xargs(options, stdin)
     return [Launch(argv)]
 
 
+def _xargs(options: Options, stdin: str) -> list[Launch]:
+    argv = options.operands
+    text = UNKNOWN if options.has("-a -d --arg-file --delimiter") or set(stdin) & set("'\"\\") else stdin
+    if marker := options.value("-I --replace") or (options.has("-i --replace") and "{}"):
+        lines = [line.lstrip() for line in text.splitlines()]
+        _check_filling(argv, marker, lines)
+        return [Launch([word.replace(marker, line) for word in argv]) for line in lines]
+    items = text.split()
+    # In batches, any item may come first.
+    firsts = items if options.has("-n -l -L -s --max-args --max-lines --max-chars") else []
+    _check_filling(argv, UNKNOWN, firsts)
+    return [Launch([*argv, *items]), *(Launch([*argv, item]) for item in firsts)]
+
+
+def _check_filling(words: Sequence[str], marker: str, values: Sequence[str]) -> None:
+    """Before a copy of the words is made for each value, with the value in place of the marker."""
+    line = " ".join(words)
+    check_size(len(values), len(values) * len(line) + line.count(marker) * sum(map(len, values)))
+
+
 def _shell(arguments: Sequence[str], stdin: str) -> list[Launch]:
-    arguments = [f"-{word[1:]}" if word.startswith("+") else word for word in arguments]
+    # A shell's `-o` takes the next word even from amid other letters, and `+n` turns `-n` off.
+    arguments = [re.sub(r"^([-+]\w*)([oO])(\w+)$", r"\1\3\2", word) for word in arguments]
+    arguments = [f"-{word[1:].replace('n', 'x')}" if word.startswith("+") else word for word in arguments]
     options = read_options(arguments, "-o -O --rcfile --init-file", leading=True)
     first = options.operands[0] if options.operands else "-"
     if options.has("-n --version --help"):
@@ -129,13 +154,15 @@ def _shell(arguments: Sequence[str], stdin: str) -> list[Launch]:
 
 def _find(arguments: Sequence[str]) -> list[Launch]:
     launches = []
+    paths = found_by(arguments)
+    _check_filling(arguments, "{}", paths)
     rest = iter(arguments)
     for argument in rest:
         if argument in ("-exec", "-execdir", "-ok", "-okdir"):
             argv: list[str] = []
             while (word := next(rest, ";")) != ";" and not (word == "+" and argv[-1:] == ["{}"]):
                 argv.append(word)
-            for path in found_by(arguments) if argv else ():
+            for path in paths if argv else ():
                 folder, name = os.path.split(path) if argument.endswith("dir") else ("", path)
                 launches.append(Launch([word.replace("{}", name) for word in argv], folder=folder))
     return launches

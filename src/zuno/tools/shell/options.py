@@ -31,7 +31,8 @@ def read_options(arguments: Sequence[str], valued: str = "", *, leading: bool = 
             options.operands += rest
         elif argument.startswith("--"):
             name, equals, value = argument.partition("=")
-            options.given[name] = next(rest, "") if name in takes_value and not equals else value
+            follows = not equals and any(option.startswith(name) for option in takes_value)
+            options.given[name] = next(rest, "") if follows else value
         elif argument.startswith("-") and argument != "-":
             for end, letter in enumerate(argument[1:], 2):
                 if f"-{letter}" in takes_value:

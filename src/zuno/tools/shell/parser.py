@@ -27,6 +27,7 @@ _PREFIX = re.compile(rf"(?:!|time(?:[ \t]+-p)?(?:[ \t]+--)?){_ENDS_WORD}(?![ \t]
 _REDIRECT = re.compile(r"(?:\d+|\{\w+\})?(<<<|<<-|<<|<>|<&|>&|>>|>\||[<>](?!\())|(&>>?)", re.ASCII)
 _AND_OR = re.compile(r"&&|\|\|")
 _PIPE = re.compile(r"\|&|\|(?!\|)")
+_SUBSCRIPTED = re.compile(r"[A-Za-z_]\w*\[", re.ASCII)
 _NO_ARGUMENTS = re.compile(r"\([ \t]*\)")
 
 
@@ -106,12 +107,22 @@ class _Parser(Scanner):
                 command.redirects.append(redirect)
             elif word := self.word():
                 assigns = not command.words and ASSIGNMENT.match(self.source, start, self.at)
+                self._require_plain(self.source[start : self.at], first=not (command.words or assigns))
                 (command.assignments if assigns else command.words).append(word)
             elif len(command.words) == 1 and self.match(_NO_ARGUMENTS):
                 return self._function(command.words[0])
             else:
                 return command if command.words or command.assignments or command.redirects else self.fail()
             self.skip_blanks()
+
+    def _require_plain(self, word: str, *, first: bool) -> None:
+        """Bash joins continued lines before it tells words from syntax, and lets a subscript hold blanks."""
+        whole = word.replace("\\\n", "")
+        is_syntax = first and any(syntax.match(whole) for syntax in (_OPENER, _CLOSER, _PREFIX, ASSIGNMENT))
+        if whole != word and (is_syntax or (self.peek() in ("<", ">") and _REDIRECT.fullmatch(f"{whole}<"))):
+            self.fail("a keyword, an assignment or a redirection is split across lines")
+        if first and _SUBSCRIPTED.match(whole):
+            self.fail("a subscript is not plain")
 
     def _redirect(self) -> Redirect | None:
         found = _REDIRECT.match(self.source, self.at)

@@ -14,6 +14,7 @@ _UNQUOTED = re.compile(r"""[^ \t\n|&;()<>'"\\$`]+""")
 _ORDINARY = re.compile(r"""[^"'\\$`()<>}]+""")
 _NAME = re.compile(r"[A-Za-z_]\w*|[\d@*#?$!-]", re.ASCII)
 _WHOLE_VALUE = re.compile(r"(\w+)(?:}|:?[-?=])", re.ASCII)  # a default or a check leaves a set variable as it is
+_ARITHMETIC_PART = re.compile(r"[!#]?\w+(?:\[|:[^-?=+])", re.ASCII)  # a subscript or an offset
 _LINE = re.compile(r"[^\n]*\n?")
 _CONTINUED_LINE = re.compile(r"(?:[^\\\n]|\\.?)*+\n?", re.DOTALL)
 
@@ -169,14 +170,17 @@ class Scanner(ABC):
 
     def _parameter(self, quoted: bool) -> Expansion:
         whole, parts = _WHOLE_VALUE.match(self.source, self.at), Word()
+        expanded = quoted or _ARITHMETIC_PART.match(self.source, self.at)
         with self.nested():
             while not self.take("}"):
                 if not self.peek():
                     self.fail("a `${` is not closed")
-                if quoted and self.peek() == "'":  # here these quotes hide a brace, but not a substitution
+                if expanded and self.peek() == "'":  # here these quotes hide a brace, but not a substitution
                     parts += self._reader(self._enclosed(r"'([^']*)'"))._quoted("")
                 elif not self.match(_ORDINARY) and not self._special(parts):
                     self.at += 1
+        if self.source.endswith("@P}", 0, self.at):
+            self.fail("`@P` runs the commands in a variable's value")
         return Expansion(quoted, whole[1] if whole else "", _scripts_in(parts))
 
     def _array(self) -> Expansion:
@@ -185,7 +189,9 @@ class Scanner(ABC):
         with self.nested():
             self.skip_lines()
             while not self.take(")"):
-                parts += self.word() or self.fail()
+                parts += (word := self.word() or self.fail())
+                if re.match(r"\[[^]]*(?:\$\(|`)", "".join(part.value for part in word if isinstance(part, Text))):
+                    self.fail("a subscript is not plain")
                 self.skip_lines()
         return Expansion(True, scripts=_scripts_in(parts))
 

@@ -5,6 +5,8 @@ from typing import Literal
 from msgspec import Struct
 
 MAX_NESTING = 32
+MAX_COMMANDS = 5000
+MAX_EXPANDED = 1_000_000  # characters
 
 
 class Unreadable(Exception):
@@ -65,3 +67,8 @@ def alone(command: Simple | Compound) -> Script:
 def check_nesting(depth: int) -> None:
     if depth > MAX_NESTING:
         raise TooComplex(f"is nested more than {MAX_NESTING} levels deep")
+
+
+def check_size(commands: int, characters: int) -> None:
+    if commands > MAX_COMMANDS or characters > MAX_EXPANDED:
+        raise TooComplex(f"expands to more than {MAX_COMMANDS} commands or {MAX_EXPANDED} characters")

@@ -1,15 +1,26 @@
 """Following a script without running it: every command that it could run, and in which folder."""
 
 import os
-import re
 from collections.abc import Sequence
 from functools import reduce
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from zuno.tools.shell import launchers
-from zuno.tools.shell.expansion import UNKNOWN, Scope, Values, assign, either, fields, joined, possibilities
+from zuno.tools.shell import launchers, variables
+from zuno.tools.shell.expansion import (
+    UNKNOWN,
+    Scope,
+    Values,
+    assign,
+    doubted,
+    either,
+    fields,
+    joined,
+    merged,
+    possibilities,
+    with_assignments,
+)
 from zuno.tools.shell.files import Use
 from zuno.tools.shell.options import read_options
 from zuno.tools.shell.parser import parse
@@ -22,16 +33,12 @@ from zuno.tools.shell.syntax import (
     Script,
     Simple,
     Text,
-    TooComplex,
     Word,
     check_nesting,
+    check_size,
 )
 
-MAX_COMMANDS = 5000
-MAX_EXPANDED = 1_000_000  # characters
-_DECLARATIONS = ("declare", "export", "local", "readonly", "typeset")
-_DECLARING_WORDS = [[Text(name, quoted=False)] for name in _DECLARATIONS]  # their assignments are not split
-_SETTERS = ("getopts", "let", "mapfile", "printf", "read", "readarray", "unset")
+_DECLARING_WORDS = [[Text(name, quoted=False)] for name in variables.DECLARATIONS]  # their assignments are not split
 _REDIRECTS: dict[str, Use] = {"<": "read", ">>": "add", "&>>": "add", "<>": "write", ">": "write", ">|": "write"}
 _REDIRECTS |= {"&>": "write", ">&": "write"}
 
@@ -52,12 +59,29 @@ class Walk:
         self.runs: list[Run] = []
         self.redirects: list[tuple[Use, str, str]] = []  # each with its path and folder
         self.problems: list[str] = []
-        self._functions: dict[str, Script] = {}
+        self._functions: dict[str, dict[int, Script]] = {}  # every body that each may have
         self._made: set[str] = set()  # folders that the script creates
         self._jumps: list[Scope] = []  # what held at each `break`, `continue` and `return`
-        self._depth = self._steps = self._expanded = 0
+        self._traps: dict[str, Scope] = {}  # each handler, and what held when it was set
+        self._rewired = False  # variables may change behind the script's back
+        self._calls = self._depth = self._steps = self._expanded = 0
 
-    def text(self, source: str, scope: Scope) -> Scope:
+    def shell(self, source: str, scope: Scope) -> None:
+        """Follow the whole script of one shell."""
+        outer, self._traps = self._traps, {}
+        self._spring_traps(self._text(source, scope))
+        self._traps = outer
+
+    def _spring_traps(self, scope: Scope) -> None:
+        """A handler sees the folder and the variables as they are when the shell ends."""
+        traps, self._traps = self._traps, {}
+        # A path on which a variable is not set has most likely not set the trap either.
+        known = {name: kept for name in scope if (kept := tuple(one for one in scope[name] if one != UNKNOWN))}
+        for handler, earlier in traps.items():
+            self._text(handler, {**earlier, **known})
+        self._traps = traps
+
+    def _text(self, source: str, scope: Scope) -> Scope:
         self._spend(len(source))
         script, problem = parse(source, self._depth)
         if problem:
@@ -69,12 +93,15 @@ class Walk:
     def _spend(self, characters: int, steps: int = 1) -> None:
         self._steps += steps
         self._expanded += characters
-        if self._steps > MAX_COMMANDS or self._expanded > MAX_EXPANDED:
-            raise TooComplex(f"expands to more than {MAX_COMMANDS} commands or {MAX_EXPANDED} characters")
+        check_size(self._steps, self._expanded)
+
+    def _evaluate(self, texts: Sequence[str]) -> None:
+        if variables.hides_code(texts):
+            self.runs.append(Run([UNKNOWN], UNKNOWN))
 
     def _fields(self, word: Word, values: Values) -> list[str]:
         found = fields(word, values)
-        self._spend(sum(map(len, found)), steps=0)
+        self._spend(sum(map(len, found)) + 1, steps=0)
         return found
 
     def _joined(self, word: Word, values: Values) -> str:
@@ -91,16 +118,16 @@ class Walk:
             for operator, pipeline in chain:
                 if operator == "&&":
                     passed, also = self._pipeline(pipeline, passed or scope)
-                    failed = _merged(failed, also)
+                    failed = merged(failed, also)
                 else:
                     also, now_failed = self._pipeline(pipeline, failed or passed or scope)
-                    passed, failed = _merged(passed, also), now_failed
-            scope = _merged(passed, failed) or scope
+                    passed, failed = merged(passed, also), now_failed
+            scope = merged(passed, failed) or scope
         self._depth -= 1
         return scope
 
     def _pipeline(self, pipeline: Pipeline, scope: Scope) -> Outcomes:
-        stdin = UNKNOWN
+        stdin, scope = UNKNOWN, doubted(scope) if self._rewired else scope
         for command in pipeline:
             before = len(self.runs)
             if isinstance(command, Simple):
@@ -118,13 +145,17 @@ class Walk:
         for values in possibilities(scope, words):
             self._redirect(command.redirects, values, UNKNOWN)
             items += [field for word in command.words for field in self._fields(word, values)]
+        self._evaluate(items)
         if command.kind == "loop":
             return self._loop(command, scope, items)
         if command.kind == "function":
-            self._functions[command.name] = command.bodies[0]
+            self._functions.setdefault(command.name, {})[id(command)] = command.bodies[0]
+            self._call(command.bodies[0], scope)  # it may be called in ways that cannot be seen
+            return scope
+        certain = command.kind == "group" and not command.redirects  # a failed redirection skips it
         for body in command.bodies:
             after = self._script(body, scope)
-            scope = after if command.kind == "group" else either(scope, after) if command.kind == "branches" else scope
+            scope = after if certain else either(scope, after) if command.kind in ("group", "branches") else scope
         return scope
 
     def _loop(self, loop: Compound, scope: Scope, items: list[str]) -> Scope:
@@ -143,6 +174,12 @@ class Walk:
             if after == scope:
                 return scope
             scope = after
+
+    def _call(self, body: Script, scope: Scope) -> Scope:
+        self._calls += 1
+        scope = self._with_jumps(body, scope)
+        self._calls -= 1
+        return scope
 
     def _with_jumps(self, body: Script, scope: Scope) -> Scope:
         """What holds after a body that may be left early."""
@@ -184,14 +221,15 @@ class Walk:
                 values = values if argv else {**values, name: value or UNKNOWN}
             run = Run(argv, values["PWD"], environment, stdin=self._redirect(command.redirects, values, stdin))
             after, otherwise = self._run(run, scope)
-            passed, failed = _merged(passed, after), _merged(failed, otherwise)
+            passed, failed = merged(passed, after), merged(failed, otherwise)
         return passed, failed
 
     def _run(self, run: Run, scope: Scope) -> Outcomes:
         self._spend(sum(map(len, run.argv)))
+        self._evaluate(run.environment)
         if not run.argv:
             self.runs += [run] * bool(run.environment)
-            return (_with_assignments(scope, run.environment),) * 2
+            return (with_assignments(scope, run.environment),) * 2
         program, arguments = os.path.basename(run.argv[0]), run.argv[1:]
         launches = launchers.launched(program, arguments, run.stdin)
         transparent = bool(launches) and program in launchers.TRANSPARENT and is_system_program(run.argv[0])
@@ -210,10 +248,10 @@ class Walk:
     def _launch(self, launch: launchers.Launch, run: Run, scope: Scope) -> Outcomes:
         if launch.script:
             inherited = {name: scope[name] for name in ("HOME", "TMPDIR")} | {"PWD": (run.cwd,)}
-            self.text(launch.script, _with_assignments(inherited, run.environment))
+            self.shell(launch.script, with_assignments(inherited, run.environment))
             return scope, scope
         count = next((index for index, word in enumerate(launch.argv) if not ASSIGNMENT.match(word)), len(launch.argv))
-        run.argv, run.environment = launch.argv[count:], [*run.environment, *launch.argv[:count]]
+        run.argv, run.environment = launch.argv[count:], [*run.environment, *launch.environment, *launch.argv[:count]]
         self._depth += 1
         check_nesting(self._depth)
         outcomes = self._run(run, scope)
@@ -223,25 +261,32 @@ class Walk:
     def _builtin(self, run: Run, scope: Scope) -> Outcomes:
         """What the shell's own commands and functions do to the rest of the script."""
         program, *arguments = run.argv
-        if body := self._functions.pop(program, None):  # out of the table meanwhile, so that recursion ends
-            scope = either(scope, self._with_jumps(body, _with_assignments(scope, run.environment)))
-            self._functions[program] = body
+        if bodies := self._functions.pop(program, None):  # out of the table meanwhile, so that recursion ends
+            inner = with_assignments(scope, run.environment)
+            scope = reduce(either, [self._call(body, inner) for body in bodies.values()], scope)
+            self._functions[program] = bodies
         elif program in ("cd", "pushd", "popd"):
             return self._change_folder(run, scope)
         elif program == "exit":
+            self._spring_traps(scope)
             return None, None
         elif program in ("break", "continue", "return"):
             self._jumps.append(scope)
         elif program == "eval":
-            scope = self.text(" ".join(arguments[arguments[:1] == ["--"] :]), _with_assignments(scope, run.environment))
+            after = self._text(" ".join(arguments[arguments[:1] == ["--"] :]), with_assignments(scope, run.environment))
+            scope = either(scope, after) if run.environment else after
+        elif program in ("source", ".") and arguments[:1] in (["/dev/stdin"], [UNKNOWN]):
+            scope = self._text(UNKNOWN if arguments[0] == UNKNOWN else run.stdin, scope)
         elif program == "trap":
-            self.text("".join(read_options(arguments).operands[:-1][:1]).strip("-"), scope)
-        elif program in _DECLARATIONS:
-            scope = _with_assignments(scope, arguments)
-        elif program in _SETTERS and (program != "printf" or "-v" in arguments):
-            scope = _with_assignments(scope, [f"{name}=" for word in arguments for name in re.findall(r"^\w+", word)])
+            self._traps[handler := "".join(read_options(arguments).operands[:-1][:1]).strip("-")] = scope
+            changes = self._text(handler, scope) != scope
+            self._rewired |= changes and arguments[-1:] not in (["EXIT"], ["0"])
         elif program == "mkdir":
             self._made.update(os.path.normpath(os.path.join(run.cwd, path)) for path in arguments)
+        elif program != "local" or self._calls:  # outside a function it fails, and sets nothing
+            self._evaluate(variables.evaluated(program, arguments))
+            self._rewired |= variables.rewires(program, arguments)
+            scope = variables.after_builtin(program, arguments, scope)
         return scope, scope
 
     def _change_folder(self, run: Run, scope: Scope) -> Outcomes:
@@ -267,14 +312,3 @@ def is_system_program(name: str) -> bool:
 
 def _assigns(word: Word) -> bool:
     return isinstance(word[0], Text) and bool(ASSIGNMENT.match(word[0].value))
-
-
-def _with_assignments(scope: Scope, assignments: Sequence[str]) -> Scope:
-    for assignment in assignments:
-        if found := re.match(r"(\w+)(=)?(?:(?<==)|\+=|\[)", assignment):
-            scope = assign(scope, found[1], [assignment[found.end() :] if found[2] and found[1] != "PWD" else UNKNOWN])
-    return scope
-
-
-def _merged(one: Scope | None, other: Scope | None) -> Scope | None:
-    return either(one, other) if one and other else one or other
