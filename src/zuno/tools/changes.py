@@ -48,6 +48,8 @@ class FileProposal(Proposal, frozen=True):
     """A call that knows exactly what it changes."""
 
     made: Sequence[Made] = ()  # filled in as it runs
+    # Each is told what is about to be made, in case a crash follows. The modes of new content are a guess.
+    before_writing: list[Callable[[Sequence[Made]], None]] = []
 
 
 def known_content(workspace: Workspace, path: Path, context: CallContext) -> bytes | None:
@@ -78,6 +80,7 @@ def propose_changes(
     """`plan` reads the files and works out the changes. It is run afresh after any wait for approval."""
 
     made: list[Made] = []
+    listeners: list[Callable[[Sequence[Made]], None]] = []
 
     def preview() -> str:
         try:
@@ -96,6 +99,9 @@ def propose_changes(
         contents: dict[Path, bytes | None] = {change.moved_from: None for change in changes if change.moved_from}
         contents |= {change.path: change.after for change in changes}
         before = {change.source: _content(change.source, change.before) for change in changes}
+        planned = {path: None if data is None else Content(0o644, data) for path, data in contents.items()}
+        for listener in listeners:
+            listener([(path, before.get(path), after) for path, after in planned.items()])
         with reported(f"write {title}, so nothing was changed"):
             replace_files(contents, {change.path: _mode(change.source) for change in changes if change.moved_from})
         made.extend((path, before.get(path), _content(path, data)) for path, data in contents.items())
@@ -106,7 +112,7 @@ def propose_changes(
             seen={printable(str(path)): digest(data) for path, data in contents.items() if data is not None},
         )
 
-    return FileProposal(title, needs, run, preview, may_change_files=True, made=made)
+    return FileProposal(title, needs, run, preview, may_change_files=True, made=made, before_writing=listeners)
 
 
 def _require_real_bytes(name: str, change: Change) -> None:
