@@ -15,6 +15,7 @@ from zuno.tools.shell.masking import why_masked
         "set -euo pipefail; make | tail -5; make lint",
         "timeout 60 bash -lc 'make && make test'",
         "bash check.sh",
+        "ls && git diff --exit-code",
         "[[ -f out ]] && echo ok",
         "grep -q 'a || b | c' file",
     ],
@@ -27,6 +28,7 @@ def test_a_status_that_speaks_for_every_command_is_trusted(script):
     "script",
     [
         *("make || true", "make | tail", "make; echo $?", "make\nls", "make &", "! make", "(make; ls)", "true"),
+        *("ls", "cd src && ls -l && head a.py", "git status", "git diff", "python --version", "find . -name '*.py'"),
         *("echo $(make)", "if make; then ls; fi", "trap 'exit 0' EXIT && make", "exit 0 && make", "eval 'make; ls'"),
         *("env sh -c 'make || :'", 'bash -c "$X"', "bash <<E\nmake\nls\nE", "set -e; make && ls; ls", "make 'a"),
         *("set -e; set +e; make; ls", "set -o pipefail; set +o pipefail; make | tail", "( " * 99 + "make" + ")" * 99),

@@ -7,7 +7,13 @@ from zuno.tools.shell.parser import parse
 from zuno.tools.shell.syntax import Chain, Compound, Simple, Text, TooComplex
 
 _PREPARING = ("", "cd", "export", "set", "unset", "source", ".")
-_CHECKING_NOTHING = (*_PREPARING, ":", "true", "echo", "printf", "pwd", "sleep", "date", "cat", "touch", "mkdir")
+_CHECKING_NOTHING = (  # they show or move things, and succeed whatever those hold
+    *_PREPARING,
+    *(":", "true", "echo", "printf", "pwd", "sleep", "date", "whoami", "id", "uname", "printenv", "which", "type"),
+    *("ls", "tree", "find", "fd", "stat", "file", "du", "cat", "head", "tail", "wc", "nl", "sed", "cut", "sort", "tee"),
+    *("touch", "mkdir", "cp", "mv", "rm", "ln", "chmod", "git"),
+)
+_GIT_CHECKS = ("--exit-code", "--quiet", "--check", "--verify", "--is-ancestor", "--error-unmatch", "grep", "fsck")
 _STEERING = ("eval", "exec", "exit", "return", "trap", "alias")
 
 
@@ -30,8 +36,16 @@ def why_masked(source: str, depth: int = 0) -> str:
             programs += [_program(command) for command in pipeline]
         if chain is not script[-1] and not guarded and not all(name in (*_PREPARING, "echo") for name in programs):
             return "only its last command decides the exit status"
-        checks |= any(name not in _CHECKING_NOTHING for name in programs)
-    return "" if checks else "it checks nothing"
+        checks |= any(_can_fail(command) for _, pipeline in chain for command in pipeline)
+    return "" if checks else "it checks nothing: run tests, a build, `test`, `grep` or `diff`"
+
+
+def _can_fail(command: Simple | Compound) -> bool:
+    """Whether its status depends on what the files hold."""
+    program, words = _program(command), _words(command)
+    if program == "git":
+        return any(word in _GIT_CHECKS for word in words)
+    return program not in _CHECKING_NOTHING and words[1:] not in (["--version"], ["--help"])
 
 
 def _chain_flaw(chain: Chain, options: set[str], depth: int) -> str:

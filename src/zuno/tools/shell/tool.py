@@ -159,8 +159,5 @@ class Shell(Tool[ShellArguments]):
         if not (bounds.network or command.escalate) and re.search(_NO_NETWORK, tail):
             return '\nThe sandbox has no network. If the task needs it, retry with escalate="network".'
         if re.search(_NO_WRITING, tail):
-            hint = '\nThe sandbox may have blocked this. If the task needs it, retry with escalate="host".'
-            if "/tmp/" in command.script:
-                hint += " What a file tool wrote in /tmp is read-only to commands: `cp -rL` it into `$(mktemp -d)`."
-            return hint
+            return '\nThe sandbox may have blocked this. If the task needs it, retry with escalate="host".'
         return ""
