@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from zuno.core.errors import ToolError
 from zuno.core.messages import Output
@@ -49,7 +49,7 @@ class FileProposal(Proposal, frozen=True):
 
     made: Sequence[Made] = ()  # filled in as it runs
     # Each is told what is about to be made, in case a crash follows. The modes of new content are a guess.
-    before_writing: list[Callable[[Sequence[Made]], None]] = []
+    before_writing: list[Callable[[Sequence[Made]], None]] = field(default_factory=list)
 
 
 def known_content(workspace: Workspace, path: Path, context: CallContext) -> bytes | None:
