@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from zuno.core.events import (
     Answered,
@@ -29,6 +29,8 @@ from zuno.host.records import Records
 from zuno.orchestration.surface import DELEGATING
 from zuno.store.jobs import Job
 from zuno.store.sessions import Session
+
+_TOKENS = ("input", "cache_read", "cache_write", "output", "reasoning")
 
 
 class Member(Struct):
@@ -57,6 +59,7 @@ class Overview:
         self.jobs: dict[str, Job] = {}
         self.jobs_under: dict[str, dict[str, Job]] = defaultdict(dict)  # a session's own jobs, or a job's parts
         self.requests: dict[str, tuple[str, Request]] = {}  # that wait, by id, with the session that asks
+        self.usage = Usage()  # of all members
         self.seq = 0  # all up to here is known
 
     async def load(self, root: str) -> None:
@@ -66,18 +69,16 @@ class Overview:
         self._load(tree)
 
     @property
-    def usage(self) -> Usage:
-        return sum((member.session.usage for member in self.members.values()), Usage())
-
-    @property
     def is_working(self) -> bool:
         return any(one.is_working for one in self.members.values()) or any(job.is_open for job in self.jobs.values())
 
     def is_abandoned(self) -> bool:
         """Whether a process died in a turn that is shown as running. Loading again settles it."""
-        log, sessions = self.records.store.log, self.records.store.sessions
-        running = (member.session for member in self.members.values() if member.since)
-        return any(not log.has_more(one.root, self.seq) and sessions.is_free(one.id) for one in running)
+        store = self.records.store
+        running = [member.session for member in self.members.values() if member.since]
+        if not running or store.log.has_more(running[0].root, self.seq):
+            return False
+        return any(store.sessions.is_free(session.id) for session in running)
 
     def children(self, session_id: str) -> list[str]:
         return [one for one, member in self.members.items() if member.session.parent == session_id]
@@ -104,7 +105,7 @@ class Overview:
                 member.seconds += entry.time - (member.since or entry.time)
                 member.since, member.calls = None, {}
             case AssistantMessage() | Spent() | Compacted():
-                member.session = self.records.store.sessions.get(entry.session)
+                self._update(member, self.records.store.sessions.get(entry.session))
                 if not isinstance(event, Spent):
                     member.context = _context(entry)
         if (action := _action(member, entry)) is not None:
@@ -113,7 +114,8 @@ class Overview:
     def _load(self, branch: Branch) -> None:
         store, session = self.records.store, branch.session
         member = self._member(session.id)
-        member.session, member.seconds, member.since, member.action = session, branch.seconds, None, ""
+        self._update(member, session)
+        member.seconds, member.since, member.action = branch.seconds, None, ""
         member.context = _context(store.log.last(session.id, AssistantMessage, Compacted))
         if (epoch := store.log.last(session.id, EpochStarted)) and isinstance(epoch.event, EpochStarted):
             member.model = epoch.event.model
@@ -129,8 +131,13 @@ class Overview:
 
     def _member(self, session_id: str) -> Member:
         if session_id not in self.members:
-            self.members[session_id] = Member(self.records.store.sessions.get(session_id))
+            self.members[session_id] = Member(session := self.records.store.sessions.get(session_id))
+            self.usage += session.usage
         return self.members[session_id]
+
+    def _update(self, member: Member, session: Session) -> None:
+        self.usage += _growth(member.session.usage, session.usage)
+        member.session = session
 
     def _note(self, job: Job) -> None:
         self.jobs[job.id] = job
@@ -141,6 +148,11 @@ class Overview:
                 siblings.pop(member.job.id, None)  # a child that is continued is still one member
             member.job = job
         siblings[job.id] = job
+
+
+def _growth(old: Usage, new: Usage) -> Usage:
+    tokens = {name: getattr(new, name) - getattr(old, name) for name in _TOKENS}
+    return structs.replace(new, usd=None if new.usd is None else new.usd - (old.usd or 0), **tokens)
 
 
 def _context(entry: Entry | None) -> int:

@@ -106,6 +106,9 @@ class ZunoApp(App[None], inherit_bindings=False):
     def flashed(self) -> str:
         return self._flash[0] if time.monotonic() < self._flash[1] else ""
 
+    def get_default_screen(self) -> frame.Ground:
+        return frame.Ground(id="_default")
+
     def compose(self) -> ComposeResult:
         return self.frame.compose()
 

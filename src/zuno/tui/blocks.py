@@ -1,5 +1,6 @@
 """The parts of a conversation, each of which draws itself as lines."""
 
+from abc import ABC, abstractmethod
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -27,7 +28,7 @@ class Look(Struct, frozen=True):
     diff_style: str = "auto"
 
 
-class Block:
+class Block(ABC):
     kind = ""  # blocks of one kind follow each other with no blank line
     is_live = False  # it is drawn anew for each frame
 
@@ -50,8 +51,8 @@ class Block:
         self.changed()
         return None
 
-    def _draw(self, look: Look) -> list[Line]:
-        raise NotImplementedError
+    @abstractmethod
+    def _draw(self, look: Look) -> list[Line]: ...
 
 
 class Prompt(Block):

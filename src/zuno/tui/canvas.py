@@ -22,18 +22,35 @@ class Canvas(Widget):
         self.resized: Callable[[], object] = lambda: None
         self._palette = palette
         self._fitted = fitted
+        self._strips: dict[int, Strip] = {}  # the rows that have not changed since they were painted
+        self._painted_for: object = None
 
     def show(self, rows: list[Line]) -> None:
         old, self.rows = self.rows, rows
         if self._fitted and len(rows) != len(old):
             self.styles.height = len(rows)
         if changed := [y for y, (before, after) in enumerate(zip_longest(old, rows)) if before != after]:
-            self.refresh(*(Region(0, y, self.size.width, 1) for y in changed))
+            for y in changed:
+                self._strips.pop(y, None)
+            width = self.outer_size.width
+            self.refresh(*(Region(0, y, width, 1) for y in changed))
 
-    def render_line(self, y: int) -> Strip:
+    def render_lines(self, crop: Region) -> list[Strip]:
+        """Textual's own would work out borders, padding and tints for every row, and a canvas has none."""
+        if self._painted_for != (wanted := (crop.column_span, self._palette())):
+            self._painted_for, self._strips = wanted, {}
+        for y in crop.line_range:
+            if y not in self._strips:
+                self._strips[y] = self._strip(self.rows[y] if y < len(self.rows) else [], crop)
+        return [self._strips[y] for y in crop.line_range]
+
+    def _strip(self, row: Line, crop: Region) -> Strip:
         style = self._palette().style
-        segments = [Segment(text, style(words)) for text, words in (self.rows[y] if y < len(self.rows) else ()) if text]
-        return Strip(segments).adjust_cell_length(self.size.width, style(""))
+        strip = Strip([Segment(text, style(words)) for text, words in row if text])
+        strip = strip.adjust_cell_length(crop.right, style("")).crop(crop.x)
+        for line_filter in self.get_line_filters():  # such as that of NO_COLOR
+            strip = strip.apply_filter(line_filter, self.background_colors[1])
+        return strip
 
     def on_click(self, event: events.Click) -> None:
         self.clicked(event.y)

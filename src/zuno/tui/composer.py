@@ -6,6 +6,8 @@ from functools import cached_property
 
 from textual import events
 from textual.binding import Binding
+from textual.geometry import Region
+from textual.strip import Strip
 from textual.widgets import TextArea
 
 from zuno.core.display import inert
@@ -80,6 +82,8 @@ class History:
 
 
 class Composer(TextArea):
+    _is_restyled = True
+
     def __init__(self) -> None:
         super().__init__(highlight_cursor_line=False, compact=True)
         self.cursor_blink = False
@@ -120,6 +124,15 @@ class Composer(TextArea):
         rows = min(self.wrapped_document.height, MAX_ROWS, max(self.app.size.height // 3, 1))
         if self.styles.height is None or self.styles.height.value != rows:
             self.styles.height = rows
+
+    def notify_style_update(self) -> None:
+        super().notify_style_update()
+        self._is_restyled = True
+
+    def render_lines(self, crop: Region) -> list[Strip]:
+        """A text area works its colours out anew for each frame, which costs more than the rest of the screen."""
+        is_restyled, self._is_restyled = self._is_restyled, False
+        return super().render_lines(crop) if is_restyled else super(TextArea, self).render_lines(crop)
 
     def on_resize(self, event: events.Resize) -> None:
         self.call_next(self.fit_height)

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Generic, TypeVar
 
@@ -12,15 +13,15 @@ LIST_ROWS = 12
 PAGE_KEYS = {"up": -1, "down": 1, "ctrl+p": -1, "ctrl+n": 1, "pageup": -10, "pagedown": 10}
 
 
-class Dialog(Generic[T]):
+class Dialog(ABC, Generic[T]):
     """Its result is None if it is dismissed."""
 
     def __init__(self) -> None:
         self.result: asyncio.Future[T | None] = asyncio.get_running_loop().create_future()
         self.caret: tuple[int, int] | None = None  # where typing goes, among its rows
 
-    def rows(self, width: int, height: int) -> list[Line]:
-        raise NotImplementedError
+    @abstractmethod
+    def rows(self, width: int, height: int) -> list[Line]: ...
 
     def key(self, key: str) -> None:
         if key == "escape":

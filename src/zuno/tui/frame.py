@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from msgspec import structs
-from textual.containers import Horizontal, Vertical
 from textual.geometry import Offset
+from textual.screen import Screen
 from textual.widget import Widget
 
 from zuno.tui import panels
@@ -20,10 +20,10 @@ SIDEBAR_FROM = 120  # columns
 CSS = """
 Screen { background: $zuno-ground; color: $zuno-text; overflow: hidden; layout: horizontal; }
 Canvas { height: 0; }
-#main { width: 1fr; }
+#main { width: 1fr; height: 100%; layout: vertical; }
 #transcript { height: 1fr; }
 #sidebar { width: 0; height: 100%; }
-#input { height: auto; }
+#input { height: auto; layout: horizontal; }
 #sign { width: 3; }
 Composer, Composer:focus {
     width: 1fr; height: 1; padding: 0 1 0 0; border: none; scrollbar-size: 0 0;
@@ -32,6 +32,14 @@ Composer, Composer:focus {
     & .text-area--placeholder { color: $zuno-muted; }
 }
 """
+
+
+class Ground(Screen[None]):
+    BLANK = True  # which spares drawing what is covered anyway
+
+
+class _Group(Widget):
+    BLANK = True
 
 
 class Frame:
@@ -43,7 +51,7 @@ class Frame:
         self._crumb, self.above, self._sign, self._below = (
             Canvas(name, lambda: app.palette) for name in ("crumb", "above", "sign", "below")
         )
-        self._input = Horizontal(self._sign, app.composer, id="input")
+        self._input = _Group(self._sign, app.composer, id="input")
         self._links: list[str | None] = []
         self.transcript.resized = self.above.resized = app.draw
         self.transcript.open_session = app.visit
@@ -51,7 +59,7 @@ class Frame:
         self.above.clicked = self._click_dialog
 
     def compose(self) -> Iterator[Widget]:
-        yield Vertical(self._crumb, self.transcript, self.above, self._input, self._below, id="main")
+        yield _Group(self._crumb, self.transcript, self.above, self._input, self._below, id="main")
         yield self.sidebar
 
     @property

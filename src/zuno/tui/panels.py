@@ -1,6 +1,7 @@
 """What surrounds the conversation: the welcome, the activity above the composer, the status row and the sidebar."""
 
 import time
+from functools import cache, partial
 from pathlib import Path
 
 from zuno import __version__
@@ -71,7 +72,7 @@ def activity(room: Room, keymap: Keymap, width: int, *, with_team: bool) -> list
     right = hints((f"{keymap.key('interrupt')} ×2", "interrupt")) if left else []
     if room.conversation.top:
         right = hints((keymap.key("scroll_end"), "↓ latest"))
-    rows = [spread(left, right, width)] if left or right else []
+    rows = [spread(left, right, width)]  # also when it is empty, or the conversation would jump at each turn
     if with_team and not room.child:
         jobs = (job for job in room.overview.jobs_under[room.viewed or ""].values() if job.is_open)
         places = [room.tree.of_job(job)[0] for job in jobs if job.delivery != "foreground"]
@@ -157,16 +158,17 @@ def _team(room: Room, width: int, height: int) -> list[Linked]:
     """As much as fits: finished work gives way first, and then each member's second line."""
     members = room.overview.members.values()
     working = sum(member.is_working for member in members)
-    rows: list[Linked] = []
+    whole = cache(partial(room.tree.whole, room.chat.id or ""))
     for settled, brief in ((height // 2, False), (3, False), (3, True), (0, True)):
-        places = room.tree.whole(room.chat.id or "", settled)
-        if len(places) * (2 - brief) <= height - 2 or not settled:
-            for place in places[: max(height - 3, 1)]:
-                lines = place.lines(width, brief=brief, current=bool(room.child) and place.session == room.child)
-                rows += ((line, place.session) for line in lines)
-            if hidden := len(members) - len({session for _, session in rows if session}):
-                rows.append(([(f"  {hidden} more in /team", "muted")], None))
+        if len(places := whole(settled)) * (2 - brief) <= height - 2:
             break
+    rows: list[Linked] = [
+        (line, place.session)
+        for place in places[: max(height - 3, 1)]
+        for line in place.lines(width, brief=brief, current=bool(room.child) and place.session == room.child)
+    ]
+    if hidden := len(members) - len({session for _, session in rows if session}):
+        rows.append(([(f"  {hidden} more in /team", "muted")], None))
     return [([], None), (_section("Team", f"{working} at work" if working else "", width), None), *rows] if rows else []
 
 

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 from zuno.core.errors import ConfigError
-from zuno.core.events import Entry, JobChanged, TurnEnded
+from zuno.core.events import Delta, Entry, JobChanged, TurnEnded
 from zuno.core.messages import ToolResult
 from zuno.host.chat import Chat
 from zuno.host.host import Host
@@ -135,14 +135,14 @@ class Room:
 
     def _find_unmerged(self) -> None:
         paths = self.chat.host.settings.paths
-        ended = {one for one, member in self.overview.members.items() if member.job and not member.is_working}
         self.unmerged = []
-        if ended and (folder := project_folder(paths, "worktrees")).exists():
+        if len(members := self.overview.members) > 1 and (folder := project_folder(paths, "worktrees")).exists():
             from zuno.orchestration.isolation.work import all_work
             from zuno.system.snapshots.objects import Objects
 
-            abouts = (work.about for work in all_work(folder, Objects(project_folder(paths, "snapshots"))))
-            self.unmerged = [about.agent for about in abouts if about and about.session in ended]
+            for work in all_work(folder, Objects(project_folder(paths, "snapshots"))):
+                if work.about and (member := members.get(work.about.session)) and member.job and not member.is_working:
+                    self.unmerged.append(work.about.agent)
 
     def _read_work(self) -> None:
         if viewed := self.viewed:
@@ -160,4 +160,5 @@ class Room:
             self._find_unmerged()
         if isinstance(entry.event, TurnEnded) and is_root:
             self._turn_ended()
-        self._changed()
+        if entry.session == self.viewed or not isinstance(entry.event, Delta):  # the spinner's next frame shows it
+            self._changed()

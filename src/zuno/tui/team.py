@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from zuno.config.schema import Workflow
@@ -67,18 +68,24 @@ class Place(NamedTuple):
 
     def lines(self, width: int, *, brief: bool = False, current: bool = False) -> list[Line]:
         before, _, after = self.margin.partition(NODE)
-        style = "bold accent" if current else "muted" if self.status == "queued" else "bold"
-        head = [(before, "faint"), mark(self.status), (after, "faint"), (self.name, style)]
-        doing = (self.action, "warn" if self.status in ("asking", "failed", "uncertain") else "muted")
-        if width >= WIDE:
-            ending = [("  ".join(filter(None, (self.model, self.figures))), "muted")]
-            if brief:
-                return [spread([*head, (f"  {self.title}  ", ""), doing], ending, width)]
-            first = spread([*head, (f"  {self.title}", "")], ending, width)
-            return [first, fit([(self.below, "faint"), doing], width)] if self.action else [first]
-        first = spread([*head, (f" {self.model}", "muted")], [(self.figures, "muted")], width)
-        second = doing if self.action else (self.title, "muted")
-        return [first, fit([(self.below, "faint"), second], width)] if second[0] and not brief else [first]
+        first, *more = _laid_out(self._replace(margin=after, job=None), len(before) + 1, width, brief, current)
+        return [[(before[: width - 1], "faint"), mark(self.status), *first], *more]
+
+
+@lru_cache(256)
+def _laid_out(place: Place, taken: int, width: int, brief: bool, current: bool) -> list[Line]:
+    """All that follows the mark, which is the only part that changes with each frame."""
+    style = "bold accent" if current else "muted" if place.status == "queued" else "bold"
+    head = [(place.margin, "faint"), (place.name, style)]
+    doing = (place.action, "warn" if place.status in ("asking", "failed", "uncertain") else "muted")
+    if width >= WIDE:
+        head += [(f"  {place.title}  ", ""), doing] if brief else [(f"  {place.title}", "")]
+        ending, second = "  ".join(filter(None, (place.model, place.figures))), doing
+    else:
+        head.append((f" {place.model}", "muted"))
+        ending, second = place.figures, doing if place.action else (place.title, "muted")
+    first = spread(head, [(ending, "muted")], width - taken)
+    return [first, fit([(place.below, "faint"), second], width)] if second[0] and not brief else [first]
 
 
 class Tree:
