@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+pytest.register_assert_rewrite("support")
+
 KEPT_VARIABLES = ("PATH", "LANG", "TMPDIR")
 
 

@@ -53,8 +53,10 @@ class Project:
     def __init__(self, root, home, server):
         self.root, self.home, self.server = root, home, server
         self.env = {**os.environ, "LAB_KEY": KEY}
+        self.database = home / ".local/share/zuno/zuno.db"
         self.scripts = {}
         self.processes = []
+        self.launcher = []  # the words before a command
         self.notices = []
         self.config = {
             "model": "lab/root",
@@ -128,7 +130,7 @@ class Project:
     def start(self, *arguments, **options):
         self.save()
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
-        command = [sys.executable, "-m", "zuno", *arguments]
+        command = [*self.launcher, sys.executable, "-m", "zuno", *arguments]
         process = subprocess.Popen(command, cwd=self.root, env=self.env, text=True, start_new_session=True, **pipes)
         self.processes.append(process)
         return process

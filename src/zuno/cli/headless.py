@@ -54,7 +54,7 @@ class Headless:
             f"--{name.replace('_', '-')}" for name in _PROCESS_FLAGS if vars(args).get(name) is not None
         ]
         self._prompts_due = 1  # a further one is another process's, and so is its answer
-        self._mine = False
+        self._mine = self._is_over = False
         self._statuses: set[str] = set()
         self.view: View
         if args.format == "json":
@@ -80,14 +80,12 @@ class Headless:
             self.view.notice(Notice("info", "handed_over", f"{busy}. It gets the input, and its settings apply."))
         else:  # prompts that a crash left unheard come first
             self._prompts_due += sum(item.message.source == "prompt" for item in host.store.inbox.pending(session.id))
-        loop, signals = asyncio.get_running_loop(), (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-        for number in signals:
-            loop.add_signal_handler(number, self._stop, number)
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # until the loop closes, so also while Zuno stops
+            asyncio.get_running_loop().add_signal_handler(number, self._stop, number)
         try:
             yield
         finally:
-            for number in signals:
-                loop.remove_signal_handler(number)
+            self._is_over = True
 
     async def watch(self, job: Job | None = None, shape: "OutputSchema | None" = None) -> int:
         """Returns the exit code. With a job, the job's result is the answer; with a shape, only one that fits it is."""
@@ -204,6 +202,8 @@ class Headless:
 
     async def _shut_down(self, *, by_user: bool) -> None:
         """A Goal that the system ends stays active, and the next run goes on with it."""
+        if self._is_over:
+            return
         if by_user and self._has_goal:
             await self._host.team.pause_goal(self._session.id)
         await self._host.team.stop()

@@ -2,8 +2,11 @@
 
 import gc
 import os
+import signal
 import sys
 from argparse import REMAINDER, SUPPRESS, ArgumentParser, Namespace, RawDescriptionHelpFormatter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
 from typing import NoReturn
@@ -39,7 +42,6 @@ Parser = partial(ArgumentParser, formatter_class=partial(RawDescriptionHelpForma
 
 
 def main() -> NoReturn:
-    gc.disable()  # imports make many objects and no garbage
     for name in ("stdout", "stderr"):
         if getattr(sys, name) is None:  # it was closed
             setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
@@ -58,6 +60,24 @@ def main() -> NoReturn:
 
 
 def _dispatch(argv: list[str]) -> int:
+    with _loading():
+        options = _parse(argv)
+        from zuno.cli.common import execute
+    return execute(options)
+
+
+@contextmanager
+def _loading() -> Iterator[None]:
+    """Imports make many objects and no garbage. Nor is there anything to clean up yet if Ctrl+C comes."""
+    gc.disable()
+    on_interrupt = signal.signal(signal.SIGINT, lambda *_: os._exit(130))
+    yield
+    signal.signal(signal.SIGINT, on_interrupt)
+    gc.freeze()
+    gc.enable()
+
+
+def _parse(argv: list[str]) -> Namespace:
     listing = "\n".join(f"  {name:12}{summary}" for name, summary in COMMANDS.items())
     top = Parser(
         prog="zuno", description="A terminal coding agent that works as a team.", epilog=f"commands:\n{listing}"
@@ -78,11 +98,7 @@ def _dispatch(argv: list[str]) -> int:
         if not isinstance(vars(options).get("message"), list) or any(word.startswith("-") for word in extra):
             parser.error(f"unrecognized arguments: {' '.join(extra)}")
         options.message = [*options.message, *extra]
-    gc.freeze()
-    gc.enable()
-    from zuno.cli.common import execute
-
-    return execute(options)
+    return options
 
 
 def _with_command(argv: list[str]) -> list[str]:

@@ -12,7 +12,7 @@ from zuno.store.mounts import is_remote
 
 # Checkpoints are made on a thread. This is for a writer that never pauses long enough for one to catch up.
 MOST_WAL_PAGES = 4096
-_DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+REFUSALS = (sqlite3.Error, UnicodeDecodeError)  # the second, where an error quotes damaged bytes
 
 
 class Busy(StoreError):
@@ -28,11 +28,11 @@ def connect(path: Path | None, notices: list[str]) -> sqlite3.Connection:
         remote = is_remote(path.parent)
         try:
             connection = _prepared(path, remote=remote)
-        except sqlite3.Error as error:
-            if _code(error) not in _DAMAGED:
+        except REFUSALS as error:
+            if not _shows_damage(error):
                 raise
             connection = _replacing_damaged(path, notices, remote=remote)
-    except (sqlite3.Error, OSError) as error:
+    except (*REFUSALS, OSError) as error:
         raise failure(path, error) from error
     if remote:
         notices.append(f"{path} is on a network filesystem; set ZUNO_DB to a local file for speed.")
@@ -47,7 +47,7 @@ def checkpoint(path: Path) -> None:
             connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
         finally:
             connection.close()
-    except sqlite3.Error:
+    except REFUSALS:
         pass  # the log keeps everything, and a fault that lasts is met by the next write
 
 
@@ -59,7 +59,7 @@ def failure(path: Path | None, error: Exception) -> StoreError:
         return StoreError(problem)
     if code == sqlite3.SQLITE_FULL or _is_full(path):
         return StoreError(f"{problem} The disk is full. Free some space and go on; what was recorded is kept.")
-    if code in _DAMAGED or isinstance(error, ValueError):
+    if _shows_damage(error):
         return StoreError(
             f"{problem} It is damaged, and was left as it is. Move it away to start anew, or save what can be saved "
             f"with: sqlite3 {path.name} .recover | sqlite3 recovered.db"
@@ -111,8 +111,8 @@ def _replacing_damaged(path: Path, notices: list[str], *, remote: bool) -> sqlit
         fcntl.flock(folder, fcntl.LOCK_EX)
         try:
             return _prepared(path, remote=remote)
-        except sqlite3.Error as error:
-            if _code(error) not in _DAMAGED:
+        except REFUSALS as error:
+            if not _shows_damage(error):
                 raise
             aside = f"{path}.damaged-{time.time_ns()}"
             for suffix in ("-wal", "-shm", ""):
@@ -122,6 +122,10 @@ def _replacing_damaged(path: Path, notices: list[str], *, remote: bool) -> sqlit
         return _prepared(path, remote=remote)
     finally:
         os.close(folder)
+
+
+def _shows_damage(error: Exception) -> bool:
+    return _code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) or isinstance(error, ValueError)
 
 
 def _is_full(path: Path) -> bool:

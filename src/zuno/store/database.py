@@ -3,7 +3,6 @@
 asyncio is imported only where it is used: it would be a third of the time of a command that lists.
 """
 
-import sqlite3
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec import DecodeError, json
 
-from zuno.store.connecting import Busy, checkpoint, connect, failure
+from zuno.store.connecting import REFUSALS, Busy, checkpoint, connect, failure
 
 if TYPE_CHECKING:
     from asyncio import Future
@@ -58,7 +57,7 @@ class Database:
     def query(self, sql: str, *values: object) -> list[Any]:
         try:
             return self._connection.execute(sql, values).fetchall()
-        except sqlite3.Error as error:
+        except REFUSALS as error:
             raise failure(self.path, error) from error
 
     def write(self, sql: str, *values: object) -> list[Any]:
@@ -70,7 +69,7 @@ class Database:
         assert self._connection.in_transaction
         try:
             return self._connection.execute(sql, values).lastrowid or 0
-        except sqlite3.Error as error:
+        except REFUSALS as error:
             raise failure(self.path, error) from error
 
     def decode(self, data: bytes, shape: type[T]) -> T:
@@ -95,7 +94,7 @@ class Database:
     ) -> None:
         try:
             self._connection.__exit__(kind, raised, traceback)
-        except sqlite3.Error as error:
+        except REFUSALS as error:
             raise failure(self.path, error) from error
         if raised is None:
             _release(self._waiters)
