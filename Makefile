@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint format bench
+.PHONY: demo test lint format bench dist
 
 test: lint
 	$(BIN)/pytest -q -n auto
@@ -18,6 +18,10 @@ format: .venv/installed
 
 bench: .venv/installed
 	$(BIN)/python benchmarks
+
+dist: .venv/installed
+	rm -rf dist
+	$(BIN)/python -m build
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
