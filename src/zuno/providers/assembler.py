@@ -1,14 +1,19 @@
 """Joins the fragments of a streamed reply, for every protocol."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from zuno.core.errors import Fault, ProviderError
 from zuno.core.messages import AssistantMessage, Finish, Json, Part, Reasoning, Text, ToolCall, Usage
 from zuno.core.models import Channel, DeltaSink, Model
 
 BYTES_PER_TOKEN = 4
+MAX_CALLS = 1000
+MAX_REPLY_CHARS = 32 << 20
+MAX_DEPTH = 32  # of what a service wants back, which is stored with the reply
+MAX_AMOUNT = 10**9  # of tokens or dollars; past it, or below zero, a service's figure is not believed
 SILENT_REFUSAL = "The model declined to answer."
 
 Kind = Channel | Literal["call"]
@@ -72,7 +77,16 @@ class Assembler:
         if self.finish == "refusal" and not any(draft.kind == "text" and draft.text for draft in self.drafts):
             self.write(self.start("text"), SILENT_REFUSAL)
         self.flush()
+        self._check_limits()
         return AssistantMessage(self._parts(), model.ref, self.finish or "stop", self._priced(model, request_bytes))
+
+    def _check_limits(self) -> None:
+        if sum(draft.kind == "call" for draft in self.drafts) > MAX_CALLS:
+            raise ProviderError(Fault.REJECTED, f"the reply has over {MAX_CALLS} tool calls")
+        if sum(sum(map(len, draft.pieces)) for draft in self.drafts) > MAX_REPLY_CHARS:
+            raise ProviderError(Fault.REJECTED, f"the reply is over {MAX_REPLY_CHARS >> 20} MiB")
+        if _too_deep([draft.opaque for draft in self.drafts if draft.opaque]):
+            raise ProviderError(Fault.NETWORK, f"the reply holds data that is nested more than {MAX_DEPTH} deep")
 
     def _parts(self) -> tuple[Part, ...]:
         parts: list[Part] = []
@@ -95,8 +109,19 @@ class Assembler:
 
     def _priced(self, model: Model, request_bytes: int) -> Usage:
         usage = self.usage
+        counts = (usage.input, usage.cache_read, usage.cache_write, usage.output, usage.reasoning) if usage else ()
+        if not all(0 <= count < MAX_AMOUNT for count in counts):
+            usage = None
         if usage is None or not usage.prompt:
             written = sum(len(draft.text.encode()) + len(draft.name) for draft in self.drafts)
             output = (usage and usage.output) or -(-written // BYTES_PER_TOKEN)
             usage = Usage(input=request_bytes // BYTES_PER_TOKEN, output=output, usd=None, estimated=True)
-        return usage if usage.usd is not None else replace(usage, usd=model.cost(usage))
+        return usage if usage.usd is not None and 0 <= usage.usd < MAX_AMOUNT else replace(usage, usd=model.cost(usage))
+
+
+def _too_deep(level: list[Any]) -> bool:
+    for _ in range(MAX_DEPTH):
+        members = (one for node in level for one in (node.values() if isinstance(node, dict) else node))
+        if not (level := [one for one in members if isinstance(one, dict | list)]):
+            return False
+    return True

@@ -1,7 +1,7 @@
 """Reads a Converse stream, which comes in AWS's binary frames."""
 
 import struct
-from base64 import b64decode, b64encode
+from base64 import b64encode
 from typing import Any
 
 import msgspec
@@ -11,6 +11,7 @@ from msgspec import Struct
 from zuno.core.errors import Fault, ProviderError
 from zuno.core.messages import Finish, Usage
 from zuno.providers.assembler import Assembler, Complaint, Draft, Kind
+from zuno.providers.sse import within_limit
 
 FINISHES: dict[str, Finish] = {
     "max_tokens": "length",
@@ -27,9 +28,11 @@ class FrameParser:
     def __init__(self) -> None:
         self._buffer = EventStreamBuffer()
         self._first_byte = b""
+        self._size = 0
 
     def feed(self, chunk: bytes) -> list[bytes]:
         """The payload of each frame that this chunk completes."""
+        self._size = within_limit(self._size + len(chunk))
         self._first_byte = self._first_byte or chunk[:1]
         if self._first_byte != b"\0":  # a frame begins with its length; this is a page, or an error in JSON
             return []
@@ -91,6 +94,7 @@ class ConverseReader:
     def __init__(self, reply: Assembler) -> None:
         self._reply = reply
         self._drafts: dict[tuple[int, Kind], Draft] = {}
+        self._sealed: dict[int, bytearray] = {}
 
     def read(self, events: list[bytes]) -> None:
         reply = self._reply
@@ -108,6 +112,8 @@ class ConverseReader:
                 cached = (counts.cache_read_input_tokens, counts.cache_write_input_tokens)
                 reply.usage = Usage(counts.input_tokens, *cached, counts.output_tokens, usd=None)
                 reply.ended = reply.finish is not None
+        for index, sealed in self._sealed.items() if reply.finish else ():
+            self._draft(index, "reasoning").opaque["redacted"] = b64encode(sealed).decode()
 
     def _delta(self, index: int, delta: Block) -> None:
         if delta.text:  # each citation begins a new block, even inside a sentence
@@ -120,8 +126,7 @@ class ConverseReader:
             if thought.signature:
                 draft.opaque["signature"] = draft.opaque.get("signature", "") + thought.signature
             if thought.redacted_content:
-                sealed = b64decode(draft.opaque.get("redacted", "")) + thought.redacted_content
-                draft.opaque["redacted"] = b64encode(sealed).decode()
+                self._sealed.setdefault(index, bytearray()).extend(thought.redacted_content)
 
     def _draft(self, index: int, kind: Kind) -> Draft:
         if (index, kind) not in self._drafts:

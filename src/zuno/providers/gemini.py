@@ -221,5 +221,5 @@ class GeminiReader:
 
     def _refuse(self, reason: str) -> None:
         self._reply.finish = "refusal"
-        if not any(draft.kind == "text" for draft in self._reply.drafts):
+        if not any(draft.kind == "text" for draft in reversed(self._reply.drafts)):
             self._reply.write(self._reply.start("text"), f"The service withheld the reply ({reason}).")

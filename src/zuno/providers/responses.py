@@ -159,7 +159,7 @@ class ResponsesReader:
 
     def read(self, events: list[bytes]) -> None:
         for data in events:
-            if data == b"[DONE]":
+            if data == b"[DONE]" or self._reply.ended:
                 break
             event = _decode(data)
             place = event.item_id if event.output_index is None else event.output_index

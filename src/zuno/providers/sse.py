@@ -5,6 +5,7 @@ import re
 from zuno.core.errors import Fault, ProviderError
 
 MAX_EVENT_BYTES = 32 << 20
+MAX_STREAM_BYTES = 256 << 20  # a token takes a few hundred
 BOM = b"\xef\xbb\xbf"
 NEWLINE = ord("\n")
 
@@ -13,10 +14,12 @@ class EventParser:
     def __init__(self) -> None:
         self._pending = bytearray(b"\n")  # always begins with the end of the line before
         self._after_cr = False
+        self._size = 0
         self._from_data_to_blank_line = re.compile(rb"\ndata: ?(.*(?:\n.+)*)")
 
     def feed(self, chunk: bytes) -> list[bytes]:
         """The data of each event that this chunk completes. An empty chunk ends the stream, and its last event."""
+        self._size = within_limit(self._size + len(chunk))
         chunk = chunk or b"\n\n"
         if self._after_cr:
             chunk = chunk.removeprefix(b"\n")
@@ -35,6 +38,12 @@ class EventParser:
         events = self._from_data_to_blank_line.findall(pending, 0, end)
         del pending[: end + 1]
         return [data for event in events if (data := _joined(event) if NEWLINE in event else event)]
+
+
+def within_limit(size: int) -> int:
+    if size > MAX_STREAM_BYTES:
+        raise ProviderError(Fault.REJECTED, f"the stream is over {MAX_STREAM_BYTES >> 20} MiB, and may never end")
+    return size
 
 
 def _joined(event: bytes) -> bytes:

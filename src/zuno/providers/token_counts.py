@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from zuno.core.messages import Usage
+from zuno.providers.assembler import MAX_AMOUNT
 
 
 class Details(Struct):
@@ -42,11 +43,11 @@ class TokenCounts(Struct):
         return Usage(max(prompt - read - written, 0), read, written, output, reasoning, self._usd(reports_cost))
 
     def _usd(self, reports_cost: bool) -> float | None:
-        if self.cost_in_usd_ticks is not None:
+        if self.cost_in_usd_ticks is not None and self.cost_in_usd_ticks.bit_length() < 64:
             return self.cost_in_usd_ticks / 1e10
-        if not reports_cost or not isinstance(self.cost, int | float):
+        if not reports_cost or type(self.cost) not in (int, float) or not 0 <= self.cost < MAX_AMOUNT:
             return None
         match self.cost_details:
             case {"upstream_inference_cost": float(upstream)} if self.is_byok:  # `cost` is then only the fee
-                return self.cost + upstream
-        return self.cost
+                return float(self.cost + upstream)
+        return float(self.cost)

@@ -103,6 +103,7 @@ def test_what_cannot_be_parsed_asks_a_person(verdict, command):
         "time ! git push",
         "git push\n'",
         "env a-b=1 git push",
+        "echo `git 'pu\\\nsh'`",
         "env --uns A timeout --sig KILL 5 git push",
         "bash +n -c 'git push'",
         "bash -oc posix 'git push'",

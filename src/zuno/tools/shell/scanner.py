@@ -10,7 +10,7 @@ from zuno.tools.shell.syntax import Expansion, Redirect, Script, Text, Unreadabl
 
 ASSIGNMENT = re.compile(r"[A-Za-z_]\w*(?:\[[^]\n]*])?\+?=", re.ASCII)
 _BLANKS = re.compile(r"(?:[ \t]|\\\n)*(?:#[^\n]*)?")
-_UNQUOTED = re.compile(r"""[^ \t\n|&;()<>'"\\$`]+""")
+_UNQUOTED = re.compile(r"""[^ \t\n|&;()<>'"\\$`]+(?:\\\n[^ \t\n|&;()<>'"\\$`]*)*""")
 _ORDINARY = re.compile(r"""[^"'\\$`()<>}]+""")
 _NAME = re.compile(r"[A-Za-z_]\w*|[\d@*#?$!-]", re.ASCII)
 _WHOLE_VALUE = re.compile(r"(\w+)(?:}|:?[-?=])", re.ASCII)  # a default or a check leaves a set variable as it is
@@ -72,7 +72,7 @@ class Scanner(ABC):
         start, word = self.at, Word()
         while True:
             if text := self.match(_UNQUOTED):
-                word.append(Text(text, quoted=False))
+                word.append(Text(text.replace("\\\n", ""), quoted=False))
             if self.peek() == "(" and ASSIGNMENT.fullmatch(self.source, start, self.at):
                 word.append(self._array())
             elif not self._special(word):
@@ -143,7 +143,7 @@ class Scanner(ABC):
     def _expansion(self, *, quoted: bool, escapable: str) -> Text | Expansion:
         if self.peek() == "`":
             inner = self._enclosed(r"`((?:[^`\\]|\\.)*+)`")
-            reader = self._reader(re.sub(rf"\\([{re.escape(escapable)}])", r"\1", inner))
+            reader = self._reader(re.sub(rf"\\(?:([{re.escape(escapable)}])|\n)", r"\1", inner))
             script = reader.script()
             return reader.fail() if reader.peek() else Expansion(quoted, scripts=(script,), printed=True)
         self.at += 1
