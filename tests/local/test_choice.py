@@ -28,6 +28,11 @@ def test_a_repositorys_only_model_is_taken_whatever_it_is_called():
     assert choose_files(["model.gguf", "mmproj-Q8_0.gguf"], "") == ["model.gguf"]
 
 
+def test_a_draft_for_speculative_decoding_is_not_taken_for_the_model():
+    listing = ["Big-Model-Q8_0.gguf", "mtp-Big-Model-Q4_0.gguf", "drafts/dflash-M-Q4_K_M.gguf", "MMPROJ-Q8_0.gguf"]
+    assert choose_files(listing, "") == ["Big-Model-Q8_0.gguf"]
+
+
 def test_an_absent_quantisation_is_answered_with_those_on_offer():
     with pytest.raises(ZunoError, match=r"no F16 build.*:BF16, :IQ4_K_M, :Q4_K_M"):
         choose_files(LISTING, "F16")

@@ -62,6 +62,7 @@ def downloads(hub):
 async def test_two_processes_download_once_and_a_later_one_needs_no_network(start, stand_in, hub, tmp_path):
     await asyncio.gather(*(start(**stand_in, **hub.env).serve("owner/repo") for _ in range(2)))
     assert downloads(hub) == [("m-Q4_K_M.gguf", None)]
+    assert {name for _, name, _ in hub.requests} == {"repo", "m-Q4_K_M.gguf"}  # no telemetry
     assert (tmp_path / "cache/models/owner/repo/m-Q4_K_M.gguf").read_bytes() == WEIGHTS
     assert "Downloading m-Q4_K_M.gguf: 100% of 13 MB" in start.said
     hub.requests.clear()

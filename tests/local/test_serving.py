@@ -13,7 +13,7 @@ from support.model_server import Answer, ModelServer
 from zuno.core.errors import ConfigError, ProviderError, ZunoError
 from zuno.core.messages import UserMessage
 from zuno.core.models import Endpoint, Model, Route
-from zuno.local.provider import LocalProvider
+from zuno.local.conversation import LocalConversation
 from zuno.providers.client import Providers
 
 
@@ -37,8 +37,8 @@ def model_file(tmp_path):
     (tmp_path / "m.gguf").write_bytes(HEADER)
 
 
-def model(name, context=None, base_url=""):
-    endpoint = Endpoint(transport="openai-compatible", surface="chat", base_url=base_url)
+def model(name, context=None):
+    endpoint = Endpoint(transport="openai-compatible", surface="chat", base_url="")
     return Model(ref=f"local/{name}", id=name, endpoint=endpoint, context=context)
 
 
@@ -169,6 +169,10 @@ async def service():
         await server.providers.close()
 
 
+def converse(providers, models, route):
+    return LocalConversation(models, route, lambda route: providers.converse(route, "", (), cache_key="k"))
+
+
 async def ask(conversation):
     return await conversation.ask([UserMessage("hi")], lambda *_: None)
 
@@ -176,7 +180,7 @@ async def ask(conversation):
 async def test_a_route_starts_its_server_at_the_first_request_and_again_after_a_crash(start, stand_in, service):
     models = start(**stand_in, ADDRESS=service.address)
     route = Route(model("m.gguf"))
-    conversation = LocalProvider(service.providers, models).converse(route, "", (), cache_key="k")
+    conversation = converse(service.providers, models, route)
     assert not starts(stand_in)
     reply = await ask(conversation)
     assert (reply.text, reply.model) == ("hello", "local/m.gguf")
@@ -190,19 +194,17 @@ async def test_a_route_starts_its_server_at_the_first_request_and_again_after_a_
     assert [request.headers["authorization"] for request in service.requests] == [first, first, second]
 
 
-async def test_a_provider_of_the_users_own_called_local_is_left_alone(start, stand_in, service):
-    models = start(**stand_in)
-    route = Route(model("m.gguf", base_url=f"{service.address}/v1"))
-    reply = await ask(LocalProvider(service.providers, models).converse(route, "", (), cache_key="k"))
-    assert reply.text == "hello"
-    assert not starts(stand_in)
+async def test_a_provider_of_the_users_own_called_local_is_left_alone(project):
+    project.config["provider"]["local"] = project.config["provider"]["lab"]
+    project.config["model"] = "local/root"
+    assert (await project.run()).answer == "done"
 
 
 async def test_a_failed_start_is_not_retried_as_if_it_were_the_network(start, stand_in):
     models = start(**stand_in)
     route = Route(model("absent.gguf"))
     with pytest.raises(ProviderError, match="there is no file") as caught:
-        await ask(LocalProvider(Providers({}), models).converse(route, "", (), cache_key="k"))
+        await ask(converse(Providers({}), models, route))
     assert not caught.value.fault.transient
 
 

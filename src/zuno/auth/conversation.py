@@ -1,19 +1,50 @@
-"""A conversation whose bearer token changes while it goes on."""
+"""Conversations that use a stored login."""
 
+import asyncio
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from zuno.auth.origins import misdirection
-from zuno.auth.renewal import Grant
-from zuno.config.credentials import Tokens
-from zuno.core.errors import Fault, ProviderError
+from zuno.config.credentials import ApiKey, Tokens, stored_credentials
+from zuno.config.settings import Settings
+from zuno.core.errors import ConfigError, Fault, ProviderError
 from zuno.core.messages import AssistantMessage, Message
 from zuno.core.models import Conversation, DeltaSink, Route
 
+if TYPE_CHECKING:
+    from zuno.auth.renewal import Grant
+
+
+class Logins:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._grants: dict[str, Grant] = {}
+
+    def converse(self, route: Route, connect: Callable[[Route], Conversation]) -> Conversation:
+        model, name = route.model, route.model.ref.partition("/")[0]
+        remedy = f"Run `zuno providers login {name}`."
+        if (credential := stored_credentials(self._settings).get(name)) is None:
+            raise ConfigError(f"You are not logged in to {name}. {remedy}")
+        if problem := misdirection(name, credential, model.endpoint.base_url):
+            raise ConfigError(problem)
+        if isinstance(credential, ApiKey):
+            endpoint = replace(model.endpoint, api_key=credential.secret)
+            return connect(replace(route, model=replace(model, endpoint=endpoint)))
+        from zuno.auth.renewal import Grant
+
+        grant = self._grants.setdefault(name, Grant(self._settings, name, credential, remedy))
+        return BearerConversation(grant, route, connect)
+
+    async def close(self) -> None:
+        await asyncio.gather(*(grant.close() for grant in self._grants.values()))
+
 
 class BearerConversation:
-    def __init__(self, grant: Grant, route: Route, connect: Callable[[Route], Conversation]) -> None:
+    """Its token changes while it goes on."""
+
+    def __init__(self, grant: "Grant", route: Route, connect: Callable[[Route], Conversation]) -> None:
         self._grant = grant
         self._route = route
         self._connect = connect

@@ -1,18 +1,18 @@
 """The way to every model. What serves a local one, or uses a stored login, is loaded only by a route that needs it."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from zuno.config.catalog import Catalog
 from zuno.config.settings import Settings
 from zuno.core.events import Notice
-from zuno.core.models import Conversation, Model, Provider, Route
+from zuno.core.models import Conversation, Model, Route
 from zuno.core.tools import ToolSpec
 from zuno.providers.client import Providers
 
 if TYPE_CHECKING:
-    from zuno.auth.provider import LoginProvider
+    from zuno.auth.conversation import Logins
     from zuno.local.models import LocalModels
 
 
@@ -24,15 +24,13 @@ class Gateway:
         self._notify = notify
 
     def converse(self, route: Route, system: str, tools: Sequence[ToolSpec], *, cache_key: str) -> Conversation:
-        provider: Provider = self.providers
+        connect = partial(self.providers.converse, system=system, tools=tools, cache_key=cache_key)
         name = route.model.ref.partition("/")[0]
         if name == "local" and not route.model.endpoint.base_url:  # with an address, it is a server that the user runs
-            from zuno.local.provider import LocalProvider
+            from zuno.local.conversation import LocalConversation
 
-            provider = LocalProvider(provider, self._local)
-        elif self._needs_login(name, route.model):
-            provider = self._logins
-        return provider.converse(route, system, tools, cache_key=cache_key)
+            return LocalConversation(self._local, route, connect)
+        return self._logins.converse(route, connect) if self._needs_login(name, route.model) else connect(route)
 
     async def close(self) -> None:
         if "_logins" in vars(self):
@@ -49,10 +47,10 @@ class Gateway:
         return key == self.catalog.given_key(name) and not (own and str(own.options.get("apiKey", "")).strip())
 
     @cached_property
-    def _logins(self) -> "LoginProvider":
-        from zuno.auth.provider import LoginProvider
+    def _logins(self) -> "Logins":
+        from zuno.auth.conversation import Logins
 
-        return LoginProvider(self.providers, self.catalog)
+        return Logins(self._settings)
 
     @cached_property
     def _local(self) -> "LocalModels":

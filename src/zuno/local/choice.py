@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from zuno.core.errors import ZunoError
 
 PREFERRED_QUANTS = ("Q4_K_M", "Q4_K_S", "Q4_0", "Q5_K_M", "Q6_K", "Q8_0")
+# Files that serve a model: a vision projector, calibration data, a draft for speculative decoding.
+AUXILIARY = r"(?i:mmproj)|(?:^|/)(?:imatrix|mtp-|eagle3-|dflash-|dspark-)[^/]*$"
 SHARD = r"-\d{5}-of-\d{5}$"
 QUANT = r"(?:^|[-._/])((?:UD-)?(?:[IT]?Q\d|B?F\d\d|FP\d\d|MXFP\d)\w*)$"
 
@@ -15,7 +17,7 @@ def choose_files(listing: Iterable[str], quant: str) -> list[str]:
     models: dict[str, list[str]] = {}
     for name in sorted(listing):
         stays_inside = not name.startswith("/") and ".." not in name.split("/")
-        if stays_inside and name.endswith(".gguf") and not re.search(r"mmproj|(^|/)imatrix", name):
+        if stays_inside and name.endswith(".gguf") and not re.search(AUXILIARY, name):
             models.setdefault(re.sub(SHARD, "", name.removesuffix(".gguf")).upper(), []).append(name)
     if not models:
         raise ZunoError("the repository has no GGUF file. Name a GGUF build of the model, often OWNER/MODEL-GGUF")

@@ -81,7 +81,7 @@ class ModelProcess:
             with suppress(ProcessLookupError):
                 process.kill()
             await process.wait()
-        self._settle(Failed(f"llama.cpp stopped while loading it. {await log or 'Is there enough free memory?'}"))
+        self._settle(Failed(f"its process ended before it was ready. {await log or 'Is there enough free memory?'}"))
         return None
 
 

@@ -57,6 +57,7 @@ def _obtain(weights: Weights, progress: Callable[[str], None]) -> Path:
     if isinstance(weights, OwnFile):
         raise ZunoError(f"there is no file {weights.path}")
     _require("huggingface_hub", "gguf")
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # or the library would ask the hub which agents to look for, and tell
     from zuno.local.hub import fetch
 
     return fetch(weights, progress)

@@ -1,4 +1,4 @@
-"""Routes to `local/...` models, on top of the provider that speaks HTTP."""
+"""A conversation with a `local/...` model, whose server starts at the first request."""
 
 from collections.abc import Callable, Sequence
 
@@ -6,27 +6,11 @@ from msgspec.structs import replace
 
 from zuno.core.errors import Fault, ProviderError, ZunoError
 from zuno.core.messages import AssistantMessage, Message
-from zuno.core.models import Conversation, DeltaSink, Provider, Route
-from zuno.core.tools import ToolSpec
-from zuno.local.models import PREFIX, LocalModels
+from zuno.core.models import Conversation, DeltaSink, Route
+from zuno.local.models import LocalModels
 
 # A CPU may read a prompt for minutes, and agents take turns. A server that dies closes its connections.
 PATIENCE = {"headerTimeout": False, "chunkTimeout": 3_600_000}
-
-
-class LocalProvider:
-    def __init__(self, inner: Provider, models: LocalModels) -> None:
-        self._inner = inner
-        self._models = models
-
-    def converse(self, route: Route, system: str, tools: Sequence[ToolSpec], *, cache_key: str) -> Conversation:
-        def connect(route: Route) -> Conversation:
-            return self._inner.converse(route, system, tools, cache_key=cache_key)
-
-        # With an address, it is a server that the user runs and has named "local".
-        if route.model.endpoint.base_url or not route.model.ref.startswith(PREFIX):
-            return connect(route)
-        return LocalConversation(self._models, route, connect)
 
 
 class LocalConversation:
