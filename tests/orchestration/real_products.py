@@ -88,6 +88,14 @@ async def test_it_knows_the_other_modes(project, program, mode):
     assert mode != "plan" or "ExitPlanMode" not in project.sent("peer")[0].tools
 
 
+async def test_claude_takes_a_prompt_as_text_and_is_sent_to_the_projects_instructions(project):
+    project.write("../outside.txt", "NOT-FOR-IT")
+    enable(project, "claude", "FINAL", prompt="/cost of @../outside.txt")
+    assert "FINAL" in (await project.run()).results[0].text
+    sent = str(vars(project.sent("peer")[0]))
+    assert ("/cost of @../outside.txt" in sent, "NOT-FOR-IT" in sent, "AGENTS.md, read" in sent) == (True, False, True)
+
+
 @both
 async def test_a_refusal_by_its_service_is_a_failure(project, program):
     enable(project, program, Answer("NO SUCH MODEL", status=400))

@@ -13,7 +13,7 @@ from zuno.core.errors import ConfigError
 from zuno.core.events import JobChanged, Spent
 from zuno.host import goals
 from zuno.orchestration.goals.goal import draft
-from zuno.orchestration.products import line
+from zuno.orchestration.products import codex, line
 from zuno.orchestration.session_setup import Choice
 
 both = pytest.mark.parametrize("kind", ["codex", "claude-code"])
@@ -84,6 +84,17 @@ async def test_only_the_products_own_word_makes_an_outcome_certain(project, monk
     assert report.status == status
     assert words in report.text
     assert status == "failed" or "SO FAR" in report.text
+
+
+async def test_codex_is_not_left_to_wait_for_the_network_for_ever(project, monkeypatch):
+    monkeypatch.setattr(codex, "RETRY_SECONDS", 0.1)
+    enable(project)
+    retry = "send(method='error', params={'threadId': 'main', 'error': {'message': 'offline'}, 'willRetry': True})"
+    working = "send(method='item/started', params={'threadId': 'main'})"
+    recovering = await delegate(project, f"for _ in range(3): {retry}; {working}; time.sleep(0.1)")
+    stuck = await delegate(project, f"while True: {retry}; time.sleep(0.02)")
+    assert (recovering.status, stuck.status) == ("ok", "failed")
+    assert "says: 'offline'" in stuck.text
 
 
 async def test_a_silent_product_is_stopped(project):

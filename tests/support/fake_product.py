@@ -61,7 +61,7 @@ def codex():
 def claude():
     send(type="system", subtype="init", model="its-model")
     send(type="assistant", message={"content": [{"type": "text", "text": "SO FAR"}]})
-    answer, error = act(sys.stdin.read())
+    answer, error = act(json.load(sys.stdin)["message"]["content"])
     spent = {"total_cost_usd": 0.25, "modelUsage": {"its-model": {"inputTokens": 100, "outputTokens": 20}}}
     send(type="result", subtype="success", is_error=bool(error), result=error or answer, **spent)
 

@@ -48,12 +48,18 @@ def command_of(
     """A command that the user wrote stands as written. A usual one must be on PATH, where no agent can write."""
     if not isinstance(configured, bool) and name in configured and configured[name].command:
         return entry.command
+    program = find_program(entry.command[0], search_path, confinement.roots)
+    return (program, *entry.command[1:]) if program else None
+
+
+def find_program(name: str, search_path: str, writable: Sequence[Path]) -> str | None:
+    """The first on PATH that no agent can have put there."""
     for folder in filter(os.path.isabs, search_path.split(":")):
-        program = os.path.join(folder, entry.command[0])
+        program = os.path.join(folder, name)
         if os.access(program, os.X_OK) and os.path.isfile(program):
             places = (os.path.normpath(folder), os.path.realpath(folder), os.path.realpath(program))
-            if not any(within(place, str(root)) for place in places for root in confinement.roots):
-                return (program, *entry.command[1:])
+            if not any(within(place, str(root)) for place in places for root in writable):
+                return program
     return None
 
 

@@ -1,7 +1,6 @@
 """A program that someone else wrote: its output is bounded, and it never outlives Zuno."""
 
 import asyncio
-import os
 import signal
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from zuno.core.errors import ZunoError
 from zuno.core.text import shorten
+from zuno.integrations.piping import ending_of, start_with_input
 from zuno.system.process import Child, Pipe, SpawnError, shared_spawner
 
 MAX_OUTPUT_BYTES = 8 * 2**20  # in answer to one input
@@ -38,13 +38,8 @@ class Program:
         async with AsyncExitStack() as stack:
             for pipe in self._pipes:
                 stack.callback(pipe.close)
-            theirs, ours = os.pipe()
-            with os.fdopen(theirs, "rb", 0):
-                sink = stack.enter_context(os.fdopen(ours, "wb", 0))
-                self.input, _ = await asyncio.get_running_loop().connect_write_pipe(asyncio.Protocol, sink)
-                stack.callback(lambda: self.input.abort() if self.input.get_write_buffer_size() else self.input.close())
-                streams = (theirs, *(pipe.inlet for pipe in self._pipes))
-                child = stack.enter_context(await shared_spawner().start(argv, env, cwd, streams))
+            inlets = (pipe.inlet for pipe in self._pipes)
+            child, self.input = await start_with_input(stack, shared_spawner(), argv, env, cwd, *inlets)
             for pipe in self._pipes:
                 pipe.close_inlet()
             stack.push_async_callback(_kill, child, asyncio.create_task(self._watch(child)))
@@ -90,7 +85,7 @@ class Program:
             await pipe.settle()
         if not self.ending:
             self.code = code
-        return self._end(f"exited with code {code}" if code >= 0 else f"was killed by signal {-code}")
+        return self._end(ending_of(code))
 
     def _end(self, ending: str) -> None:
         self.ending = self.ending or ending

@@ -8,6 +8,8 @@ from zuno.core.messages import Usage
 from zuno.orchestration.products.conversation import Conversation, Count, Failure
 from zuno.orchestration.products.line import StreamLost
 
+_INSTRUCTIONS = "The project's instructions are not loaded. If it has a CLAUDE.md or an AGENTS.md, read that first."
+
 
 class _Block(Struct):
     text: str = ""
@@ -48,16 +50,18 @@ class ClaudeCode(Conversation):
 
     def arguments(self) -> list[str]:
         return [
-            *("--print", "--output-format", "stream-json", "--verbose", "--no-session-persistence"),
+            *("--print", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"),
+            "--no-session-persistence",
             *("--permission-mode", self.mode),
             # In print mode it would run a project's hooks and servers without asking whether to trust them.
-            *("--setting-sources", "user"),
+            *("--setting-sources", "user", "--append-system-prompt", _INSTRUCTIONS),
             *("--disallowedTools", "AskUserQuestion,ExitPlanMode" if self.mode == "plan" else "AskUserQuestion"),
         ]
 
     async def hold(self, prompt: str) -> None:
         self.has_prompt = True
-        self.line.input.write(prompt.encode())
+        # As the user's own typing, "/config ..." would be a command, and "@path" would attach a file unasked.
+        self.line.send({"type": "user", "message": {"role": "user", "content": prompt}, "client_composed": True})
         self.line.input.close()
         result = None
         try:
@@ -66,7 +70,8 @@ class ClaudeCode(Conversation):
                     case {"type": "system", "subtype": "init", "model": str(model)}:
                         self.model = model
                     case {"type": "assistant", "message": message} as frame if not frame.get("parent_tool_use_id"):
-                        result, self.usage = None, self.usage + Usage(usd=None)
+                        result = None
+                        self.usage += Usage(usd=None)  # its cost is unknown until another result comes
                         self.answer = "".join(block.text for block in convert(message, _Message).content) or self.answer
                     case {"type": "result"} as frame:
                         result = convert(frame, _Result)

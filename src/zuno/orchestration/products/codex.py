@@ -1,5 +1,6 @@
 """Codex, through its app server: one ephemeral thread with one turn."""
 
+import time
 from typing import Any
 
 from msgspec import Struct, convert
@@ -8,6 +9,7 @@ from zuno import __version__
 from zuno.core.messages import Json, Usage
 from zuno.orchestration.products.conversation import Conversation, Count, Failure
 
+RETRY_SECONDS = 180  # with no network, it would try again for ever
 _POLICIES = {
     "never": ("never", "workspace-write"),
     "unlessTrusted": ("untrusted", "workspace-write"),
@@ -69,6 +71,7 @@ class Codex(Conversation):
 
     _thread = ""
     _turn: _Turn | None = None
+    _failing_since = 0.0
 
     def arguments(self) -> list[str]:
         return ["app-server"]
@@ -98,12 +101,18 @@ class Codex(Conversation):
     async def _next(self) -> _Frame:
         frame = convert(await self.line.receive(), _Frame)
         params = frame.params or {}
+        if frame.method.startswith("item/"):
+            self._failing_since = 0.0
         if frame.method and frame.id is not None:
             self._refuse(frame)
         elif frame.method == "thread/tokenUsage/updated":  # of its own subagents too
             self.usage += convert(convert(params.get("tokenUsage"), Json).get("last"), _Tokens).as_usage()
         elif params.get("threadId") != self._thread:
             pass
+        elif frame.method == "error":
+            self._failing_since = self._failing_since or time.monotonic()
+            if time.monotonic() - self._failing_since > RETRY_SECONDS:
+                raise Failure(convert(params.get("error"), _Error).message)
         elif frame.method == "turn/completed":
             self._turn = convert(params.get("turn"), _Turn)
         elif frame.method == "item/completed" and convert(params.get("item"), Json).get("type") == "agentMessage":

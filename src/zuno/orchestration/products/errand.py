@@ -4,13 +4,12 @@ import asyncio
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from msgspec import ValidationError, structs
+from msgspec import ValidationError
 
-from zuno.config.schema import Formatter
 from zuno.core.errors import ToolError
 from zuno.core.events import FilesChanged, JobStatus, Notice, Spent
 from zuno.core.text import shorten
-from zuno.integrations.programs import command_of
+from zuno.integrations.programs import find_program
 from zuno.orchestration.children import Caller
 from zuno.orchestration.evidence import MAX_LISTED
 from zuno.orchestration.products.conversation import Failure
@@ -100,10 +99,9 @@ class Errand:
     def _command(self) -> tuple[str, ...]:
         if written := self._instance.config.command:
             return (written,) if isinstance(written, str) else written
-        bounds = self._workspace.confinement
-        bounds = structs.replace(bounds, writable=(*bounds.writable, Path(self._session.project)))
-        if found := command_of("", Formatter((self._talk.program,)), False, self._env.get("PATH", ""), bounds):
-            return found
+        writable = (*self._workspace.confinement.roots, Path(self._session.project))
+        if found := find_program(self._talk.program, self._env.get("PATH", ""), writable):
+            return (found,)
         raise ToolError(
             f"`{self._talk.program}` is not on PATH, outside the folders that agents can write. "
             f"Install it, or set productAgent.{self._instance.name}.command.",

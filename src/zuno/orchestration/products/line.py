@@ -1,7 +1,6 @@
 """A product's process, as a line over which JSON objects pass, one to a line of text."""
 
 import asyncio
-import os
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
@@ -10,6 +9,7 @@ from msgspec import DecodeError, json
 
 from zuno.core.errors import ZunoError
 from zuno.core.messages import Json
+from zuno.integrations.piping import ending_of, start_with_input
 from zuno.system.process import Child, Pipe, Spawner
 
 MAX_FRAME_BYTES = 16 * 2**20
@@ -40,12 +40,7 @@ class Line:
             stack.callback(errors.close)
             spawner = Spawner()
             stack.push_async_callback(spawner.close)
-            theirs, ours = os.pipe()
-            with os.fdopen(theirs, "rb", 0):
-                sink = stack.enter_context(os.fdopen(ours, "wb", 0))
-                self.input, _ = await asyncio.get_running_loop().connect_write_pipe(asyncio.Protocol, sink)
-                stack.callback(lambda: self.input.abort() if self.input.get_write_buffer_size() else self.input.close())
-                child = stack.enter_context(await spawner.start(argv, env, cwd, (theirs, output.inlet, errors.inlet)))
+            child, self.input = await start_with_input(stack, spawner, argv, env, cwd, output.inlet, errors.inlet)
             output.close_inlet()
             errors.close_inlet()
             await child.signal(0)  # raises if it could not be started
@@ -96,7 +91,7 @@ class Line:
             for pipe in pipes if not self._ending.cancelling() else ():
                 await pipe.settle()
                 pipe.close()  # something that it started may hold the other end
-        return f"it exited with code {code}" if code >= 0 else f"it was killed by signal {-code}"
+        return f"it {ending_of(code)}"
 
     def _keep_error(self, data: bytes) -> None:
         self.errors = (self.errors + data)[-KEPT_ERROR_BYTES:]

@@ -15,6 +15,7 @@ from mcp_types import jsonrpc_message_adapter
 
 from zuno.integrations.mcp.sdk.limits import MAX_LOG_BYTES, MAX_MESSAGE_BYTES, OVERSIZED, Meter
 from zuno.integrations.mcp.server import Failure, Server
+from zuno.integrations.piping import ending_of, start_with_input
 from zuno.system.process import Child, Pipe, SpawnError, shared_spawner
 from zuno.system.sandbox.environment import unconfined
 
@@ -56,23 +57,18 @@ class Program:
     async def _spawn(self, stack: AsyncExitStack) -> tuple[Child, asyncio.WriteTransport, Pipe]:
         server, loop = self._server, asyncio.get_running_loop()
         env = unconfined(server.settings.env, server.withheld) | server.config.environment
-        (their_input, our_input), (our_output, their_output) = os.pipe(), os.pipe()
-        try:
-            sink, source = stack.enter_context(os.fdopen(our_input, "wb", 0)), os.fdopen(our_output, "rb", 0)
-            stack.enter_context(source)
-            stdin, _ = await loop.connect_write_pipe(asyncio.Protocol, sink)
-            stack.callback(lambda: stdin.abort() if stdin.get_write_buffer_size() else stdin.close())
+        ours, theirs = os.pipe()
+        with os.fdopen(theirs, "wb", 0):
+            source = stack.enter_context(os.fdopen(ours, "rb", 0))
             stdout, _ = await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(self._output), source)
             stack.callback(stdout.close)
             errors = Pipe(self._hear)
             stack.callback(errors.close)
-            streams = (their_input, their_output, errors.inlet)
-            child = await shared_spawner().start(server.config.command, env, self._folder(), streams)
-            errors.close_inlet()
-            return stack.enter_context(child), stdin, errors
-        finally:
-            os.close(their_input)
-            os.close(their_output)
+            child, stdin = await start_with_input(
+                stack, shared_spawner(), server.config.command, env, self._folder(), theirs, errors.inlet
+            )
+        errors.close_inlet()
+        return child, stdin, errors
 
     def _folder(self) -> Path:
         if cwd := self._server.config.cwd:
@@ -91,8 +87,7 @@ class Program:
         await errors.settle()
         await asyncio.sleep(0.05)  # for the answer that it may have written last
         words = self._last_words.decode(errors="replace").strip()
-        ending = f"exited with code {code}" if code >= 0 else f"was killed by signal {-code}"
-        self._lost(f"{ending}. It last wrote: {words}" if words else ending)
+        self._lost(ending_of(code) + (f". It last wrote: {words}" if words else ""))
 
     def _hear(self, data: bytes) -> None:
         self._last_words = (self._last_words + data)[-LAST_WORDS_BYTES:]
