@@ -83,19 +83,21 @@ async def test_it_sees_only_the_variables_that_it_names_and_never_a_provider_key
 
 
 @pytest.mark.parametrize(
-    ("capability", "mode", "at_home", "refusal"),
+    ("capability", "config", "at_home", "status"),
     [
-        ("workspace.write", "workspace-write", False, ".git"),
-        ("workspace.write", "danger-full-access", False, ""),
-        ("workspace.read", "workspace-write", False, ""),
-        ("workspace.read", "workspace-write", True, ".ssh"),
+        ("workspace.write", {"permission": {"mode": "allow_all"}}, False, "denied"),
+        ("workspace.write", {"permission": {"rules": {"escalate": {"extension:primes": "allow"}}}}, False, "ok"),
+        ("workspace.write", {"sandbox": {"mode": "danger-full-access"}}, False, "ok"),
+        ("workspace.write", {}, True, "unavailable"),
+        ("workspace.read", {}, False, "ok"),
+        ("workspace.read", {}, True, "unavailable"),
     ],
 )
-async def test_no_mount_reaches_what_the_file_tools_may_not(project, capability, mode, at_home, refusal):
-    project.config["sandbox"] = {"mode": mode}
+async def test_no_mount_reaches_unasked_what_the_sandbox_protects(project, capability, config, at_home, status):
+    project.config |= config
     manifest = primes(project, capabilities=[capability]) / "extension.json"
     manifest.write_text(manifest.read_text().replace("readOnly", "sideEffecting"))
     project.script("root", Call("is_prime", {"n": 5}), "done")
     run = await project.run(cwd=project.home if at_home else project.root)
-    assert run.results[0].status == ("unavailable" if refusal else "ok")
-    assert [refusal in one.detail for one in project.notices if one.code == "extension"] == [True] * bool(refusal)
+    assert run.results[0].status == status
+    assert [".ssh" in one.detail for one in project.notices if one.code == "extension"] == [True] * at_home

@@ -181,10 +181,11 @@ class Extensions(Integration):
         """One that failed offers no tools, but keeps its hooks: a guard that cannot be asked refuses."""
         self._tools: dict[str, Tool[Any]] = {}
         self._handlers = list(self._commands)
+        sandboxed = self.around.settings.config.sandbox.mode != "danger-full-access"
         for mount in self.mounts.values():
             manifest = mount.package.manifest
             for name in manifest.tools if mount.is_serving or mount.stamp is None else ():
-                self._tools[name] = ExtensionTool(manifest, name, mount.request, self._whereabouts)
+                self._tools[name] = ExtensionTool(manifest, name, mount.request, self._whereabouts, sandboxed=sandboxed)
             for name, hook in manifest.hooks.items() if mount.stamp != () else ():
                 self._handlers.append(Handler(f"{manifest.id}/{name}", hook.event, hook.tools, _asking(mount, name)))
 
@@ -211,20 +212,15 @@ def _checked(package: Package) -> Package:
 
 
 def _check_grants(package: Package, settings: Settings) -> None:
-    """WASI mounts a folder whole, so a grant is refused if it would reach what the file tools may not."""
+    """WASI mounts a folder whole, so a grant is refused if it would show credentials."""
     assert package.manifest.runtime
     grants, paths = package.manifest.runtime.capabilities, settings.paths
-    if settings.config.sandbox.mode == "danger-full-access":
+    if settings.config.sandbox.mode == "danger-full-access" or {"workspace.read", "workspace.write"}.isdisjoint(grants):
         return
-    if "workspace.write" in grants:
-        raise Declined(
-            "workspace.write would let it change .git and .zuno, which the sandbox protects. "
-            "Grant workspace.read, and have it return what the agent should write"
-        )
     own = (paths.config.resolve(), paths.data.resolve())
     for place in Confinement(root=paths.worktree, home=paths.home, unreadable=own).hidden:
-        if "workspace.read" in grants and within(place, str(paths.worktree)):
-            raise Declined(f"workspace.read would let it read {place}. Start Zuno in a project's own folder")
+        if within(place, str(paths.worktree)):
+            raise Declined(f"its mount would let it read {place}. Start Zuno in a project's own folder")
 
 
 def _hook_folder(settings: Settings, name: str) -> Path:

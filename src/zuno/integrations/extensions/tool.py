@@ -21,7 +21,9 @@ class _Result(Struct):
 
 
 class ExtensionTool(Tool[Any]):
-    def __init__(self, manifest: Manifest, name: str, request: Request, whereabouts: Callable[[str], Json]) -> None:
+    def __init__(
+        self, manifest: Manifest, name: str, request: Request, whereabouts: Callable[[str], Json], *, sandboxed: bool
+    ) -> None:
         self._entry = entry = manifest.tools[name]
         self.name, self.description, self.deferred = name, entry.description, entry.deferred
         self.effect = "read_only" if entry.effect == "readOnly" else "side_effecting"
@@ -29,6 +31,7 @@ class ExtensionTool(Tool[Any]):
         self._manifest = manifest
         self._request = request
         self._whereabouts = whereabouts
+        self._escalates = sandboxed and bool(manifest.runtime and "workspace.write" in manifest.runtime.capabilities)
 
     @property
     def spec(self) -> ToolSpec:
@@ -52,10 +55,16 @@ class ExtensionTool(Tool[Any]):
         return Draft202012Validator(self._entry.parameters, registry=Registry())  # which fetches no `$ref`
 
     def propose(self, arguments: Json, context: CallContext) -> Proposal:
+        place, needs = self._whereabouts(context.session_id), [Need(self.name)]
+        caution = ""
+        if self._escalates and not place["readOnly"]:  # WASI mounts a folder whole
+            needs.append(Need("escalate", f"extension:{self._manifest.id}"))
+            caution = "It can write anywhere in the workspace, .git and .zuno included.\n"
+
         async def run() -> Output:
             call = {"tool": self.name, "arguments": arguments, "callId": context.call_id}
             try:
-                result = await self._request("tools/call", self._whereabouts(context.session_id) | call, _Result)
+                result = await self._request("tools/call", place | call, _Result)
             except Declined as error:
                 return Output(f'The extension "{self._manifest.id}": {error}', "failed")
             except Broken as error:
@@ -65,8 +74,8 @@ class ExtensionTool(Tool[Any]):
         written = json.encode(arguments).decode()
         return Proposal(
             headline(written) if arguments else "",
-            [Need(self.name)],
+            needs,
             run,
-            preview=lambda: json.format(written),
+            preview=lambda: caution + json.format(written),
             may_change_files=self.effect == "side_effecting",
         )

@@ -3,7 +3,6 @@
 import os
 import sys
 from contextlib import suppress
-from functools import lru_cache
 from typing import Any
 
 from msgspec import json
@@ -15,10 +14,11 @@ try:
     import wasmtime
     from wasmtime import component
 except ImportError:
-    sys.exit("WASI extensions need the extra: pip install 'zuno[wasi]'")
+    sys.exit(f"the `wasi` extra is missing. In Zuno's source folder, run: {sys.executable} -m pip install '.[wasi]'")
 
 INTERFACE = "zuno:plugin/api@1.0.0"
 MAX_TABLE_ELEMENTS = 1_000_000
+MAX_INSTANCES = 4
 MAX_MEMORIES = 1  # the cap is on each memory, so more would multiply it
 
 
@@ -74,24 +74,33 @@ class Server:
         self.linker.add_wasip2()
         if "network" in entry.capabilities:  # wasmtime's C API has no way to allow plain sockets
             self.linker.add_wasi_http()
-        self._may_write = "workspace.write" in entry.capabilities
-        self._instance = lru_cache(4)(lambda root, writable: Instance(self, root, writable))  # one for each tree
+        self._instances: dict[tuple[str, bool], Instance] = {}  # the one that was used last comes last
 
     def answer(self, method: str, params: Json) -> object:
         if method == "initialize":
             self.id = params["packageId"]
-            self._first = self._instance(params["workspace"], self._may_write)
-            return {"protocolVersion": self._first.protocol}
+            return {"protocolVersion": self._instance(params["workspace"], writable=False).protocol}
         if method == "shutdown":
-            self._first.call("shutdown")
+            for instance in self._instances.values():
+                instance.call("shutdown")
             return {}
-        instance = self._instance(params["workspace"], self._may_write and not params["readOnly"])
+        # Only a tool's call has been judged, so a hook cannot write.
+        writable = method == "tools/call" and "workspace.write" in self.entry.capabilities and not params["readOnly"]
+        instance = self._instance(params["workspace"], writable=writable)
         where = [params.get(key, "") for key in ("sessionId", "messageId", "callId", "agent")]
         if method == "hooks/call":
             result = instance.call("invoke", f"hook:{params['hook']}", json.encode(params).decode(), *where)
             return json.decode(result.output or "{}")
         result = instance.call("invoke", params["tool"], json.encode(params["arguments"]).decode(), *where)
         return {"title": result.title, "output": result.output}
+
+    def _instance(self, workspace: str, *, writable: bool) -> Instance:
+        instances, key = self._instances, (workspace, writable)
+        instances[key] = instances.pop(key) if key in instances else Instance(self, workspace, writable)
+        if len(instances) > MAX_INSTANCES:
+            with suppress(Refused):
+                instances.pop(next(iter(instances))).call("shutdown")
+        return instances[key]
 
 
 def serve(entry: Runtime) -> None:
