@@ -1,3 +1,6 @@
+import asyncio
+from contextlib import AsyncExitStack
+
 import pytest
 from support.model_server import Answer
 from support.project import ASIDE, RETRY_NOW, begin, finish, node, read, task
@@ -117,3 +120,24 @@ async def test_there_is_no_fallback_for_a_refused_request_nor_to_a_model_that_wa
     project.script("fixer", Answer("no credit", status=402))
     assert [output.status for output in (await project.run()).results] == ["failed", "failed"]
     assert (project.sent("other"), len(project.sent("root"))) == ([], 2)
+
+
+@pytest.mark.parametrize("dies", [False, True])
+async def test_a_reservation_holds_against_another_process_while_its_own_lives(project, dies):
+    project.serve(cost={"input": 0, "output": 1000})
+    project.config["budget"] = {"usd": 1.5}
+    async with project.open() as one, project.open() as other:
+        session = await one.create_session(title="t")
+        asked = list(one.team.planner.caps(session)), one.resolve(session).routed.route, 0
+        first, second = (host.team.runner.admission.ledger.reserve(*asked) for host in (one, other))
+        async with AsyncExitStack() as held:
+            await held.enter_async_context(first)
+            waiting = asyncio.create_task(second.__aenter__())
+            await asyncio.sleep(0)
+            assert not waiting.done()
+            if dies:
+                one.store.owners.resign()
+            else:
+                await held.aclose()
+            assert (await waiting).output == 1000
+            await second.__aexit__(None, None, None)

@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from itertools import chain
 
 from msgspec import Struct
 
@@ -10,10 +11,12 @@ from zuno.core.errors import BudgetSpent, ConfigError
 from zuno.core.messages import Usage
 from zuno.core.models import Model, Route
 from zuno.providers.profiles import output_limit
+from zuno.store.database import POLL
 from zuno.store.store import Store
 
 LEAST_OUTPUT = 256  # tokens; a shorter reply is not worth its prompt
 USUAL_OUTPUT = 32_000  # where a model states no limit
+_DOCUMENT = "reserved"  # of a root session: the open reservations of each process that works in its tree
 
 
 class Cap(Struct, frozen=True):
@@ -36,7 +39,7 @@ class Reservation(Struct, eq=False):
 class Ledger:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._open: list[Reservation] = []
+        self._open: dict[str, list[Reservation]] = {}  # by root session
         self._settled = asyncio.Event()
         self._spent: set[Cap] = set()  # once one agent is stopped by a cap, all under it are
 
@@ -47,25 +50,27 @@ class Ledger:
             yield Reservation()
             return
         require_price(caps, route.model)
-        wanted = output_limit(route) or USUAL_OUTPUT
-        while True:
-            room = {cap: self._affordable(cap, route.model, prompt, wanted) for cap in caps}
-            cap = min(room, key=room.__getitem__)
-            output = room[cap]
-            if output >= wanted or cap in self._spent or not self._open_under(cap):
-                break
-            self._settled.clear()  # others' requests usually cost far less than they reserved
-            await self._settled.wait()
-        if output < min(wanted, LEAST_OUTPUT):
-            raise self.exhaust(cap)
-        sessions, usd = frozenset(each.session for each in caps), _worst_cost(route.model, prompt, output)
-        reservation = Reservation(sessions, usd, prompt + output, output, cap if output < wanted else None)
-        self._open.append(reservation)
+        root, reservation = self._store.sessions.get(caps[0].session).root, None
+        mine = self._open.setdefault(root, [])
         try:
+            while True:
+                async with self._store.transaction():
+                    held = [*mine, *chain.from_iterable(self._published(root).values())]
+                    if reservation := self._fitting(caps, route, prompt, held):
+                        mine.append(reservation)
+                        self._publish(root)
+                        break
+                self._settled.clear()  # others' requests usually cost far less than they reserved
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(POLL):
+                        await self._settled.wait()
             yield reservation
         finally:
-            self._open.remove(reservation)
-            self._settled.set()
+            if reservation:
+                mine.remove(reservation)
+                self._settled.set()
+                async with self._store.transaction():
+                    self._publish(root)
 
     def exhaust(self, cap: Cap) -> BudgetSpent:
         self._spent.add(cap)
@@ -78,13 +83,32 @@ class Ledger:
     def has_stopped(self, session_id: str) -> bool:
         return any(cap.session == session_id for cap in self._spent)
 
-    def _open_under(self, cap: Cap) -> list[Reservation]:
-        return [reservation for reservation in self._open if cap.session in reservation.sessions]
+    def _published(self, root: str) -> dict[str, list[Reservation]]:
+        """By the other processes that are alive."""
+        owners, found = self._store.owners, self._store.documents.get(root, _DOCUMENT, dict[str, list[Reservation]])
+        return {owner: held for owner, held in (found or {}).items() if owner != owners.me and owners.alive(owner)}
 
-    def _affordable(self, cap: Cap, model: Model, prompt: int, wanted: int) -> int:
+    def _publish(self, root: str) -> None:
+        store = self._store
+        store.documents.put(root, _DOCUMENT, self._published(root) | {store.owners.enlist(): self._open[root]})
+
+    def _fitting(self, caps: Sequence[Cap], route: Route, prompt: int, held: list[Reservation]) -> Reservation | None:
+        """None if it is better to wait for those that are `held`."""
+        wanted = output_limit(route) or USUAL_OUTPUT
+        under = {cap: [other for other in held if cap.session in other.sessions] for cap in caps}
+        room = {cap: self._affordable(cap, under[cap], route.model, prompt, wanted) for cap in caps}
+        cap = min(room, key=room.__getitem__)
+        if (output := room[cap]) < wanted and cap not in self._spent and under[cap]:
+            return None
+        if output < min(wanted, LEAST_OUTPUT):
+            raise self.exhaust(cap)
+        sessions, usd = frozenset(each.session for each in caps), _worst_cost(route.model, prompt, output)
+        return Reservation(sessions, usd, prompt + output, output, cap if output < wanted else None)
+
+    def _affordable(self, cap: Cap, reserved: list[Reservation], model: Model, prompt: int, wanted: int) -> int:
         if cap in self._spent:
             return -1
-        spent, reserved = self._store.sessions.total_usage(cap.session), self._open_under(cap)
+        spent = self._store.sessions.total_usage(cap.session)
         if cap.tokens is not None:
             wanted = min(wanted, cap.tokens - spent.total - sum(other.tokens for other in reserved) - prompt)
         if cap.usd is not None:
