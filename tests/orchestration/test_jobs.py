@@ -223,3 +223,18 @@ async def test_a_child_that_waits_for_its_own_children_holds_no_slot(project, ba
     run = await project.run()
     assert ["HEARD 2" in output.text for output in run.results] == [True, True]
     assert most_at_once(project.sent("other") + project.sent("explorer")) == 1
+
+
+async def test_a_failed_childs_report_says_what_became_of_its_background_command(project):
+    project.script("root", task("general"), "done")
+    project.script("general", shell("sleep 60", background=True), Answer("no", status=400))
+    assert "was stopped when its job ended" in (await project.run()).results[0].text
+
+
+async def test_a_title_that_is_only_markup_does_not_leave_the_session_unnamed(project):
+    project.script(ASIDE, "#\nA title")
+    async with project.open() as host:
+        session = await host.create_session()
+        await finish(host, *await begin(host, "fix it", session.id))
+        await host.team.titles.settle()
+        assert host.store.sessions.get(session.id).title == "fix it"

@@ -165,3 +165,13 @@ async def check_graph(rng):
             ended[name] = "failed" if rng.random() < 0.15 else "completed"
             running.pop(name).set_result(ended[name])
     await graph
+
+
+async def test_a_node_that_cannot_start_fails_its_workflow_with_the_reason(project):
+    project.config["workflows"] = {"flow": {"nodes": [node("a", "explorer")]}}
+    project.script("explorer", Answer("no", status=400), Answer(hang=True))
+    async with project.open() as host:
+        session, wait = await host.create_session(title="t"), host.team.scheduler.wait
+        job = await wait(await host.start_job(session.id, "workflow", "flow", "go"))
+        await host.submit(host.store.jobs.parts(job)[0].child, "a word with you")
+        assert "at work already" in (await wait(await host.resume_job(job))).report

@@ -180,7 +180,7 @@ class Children:
             status, why = "cancelled", "It was cancelled."
         await self.scheduler.cancel(self.scheduler.asked_by(child.id))
         status = "uncertain" if evidence.ended_in_doubt() else status
-        remarks = f"{why}\nIts work so far is kept, and it can be continued."
+        remarks = "\n".join([why, "Its work so far is kept, and it can be continued.", *stopped])
         return Result(status, evidence.last_words(), remarks)
 
     async def _attempts(self, child: Session, assignment: Assignment) -> Outcome:

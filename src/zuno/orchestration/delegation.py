@@ -2,11 +2,13 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from functools import partial
 from typing import Annotated, Literal, TypeVar
 
 from msgspec import Meta, field
 
 from zuno.core.errors import ToolError
+from zuno.core.events import JobKind
 from zuno.core.messages import Output
 from zuno.core.permissions import Need
 from zuno.core.text import headline
@@ -131,6 +133,12 @@ class _Delegating(JobStarter[J]):
                 f'You cannot use the {self.noun} "{name}": {why}. Choose from: {", ".join(self._offers)}.', "denied"
             )
 
+    async def _start_composite(self, kind: JobKind, name: str, title: str, prompt: str, ticket: Ticket) -> Job:
+        from zuno.orchestration.composite import start_composite
+
+        job = self._caller.job(kind, name, title, prompt, ticket)
+        return await start_composite(self._children, self._templates, self._caller, job)
+
 
 class TaskTool(_Delegating[Contract]):
     name = "task"
@@ -174,15 +182,9 @@ class WorkflowTool(_Delegating[WorkflowCall]):
     description = "Run a configured graph of agents on a prompt, and get every node's result. Workflows:"
 
     def propose(self, arguments: WorkflowCall, context: CallContext) -> Proposal:
-        from zuno.orchestration.composite import start_composite
-
         name, title = arguments.workflow, arguments.description or arguments.prompt
         self._check_offer(name)
-
-        async def start(ticket: Ticket) -> Job:
-            job = self._caller.job("workflow", name, title, arguments.prompt, ticket)
-            return await start_composite(self._children, self._templates, self._caller, job)
-
+        start = partial(self._start_composite, "workflow", name, title, arguments.prompt)
         return self._proposal(f"{name}: {title}", self._templates.workflow_needs(name), arguments, context, start)
 
 
@@ -195,13 +197,7 @@ class CouncilTool(_Delegating[CouncilCall]):
     )
 
     def propose(self, arguments: CouncilCall, context: CallContext) -> Proposal:
-        from zuno.orchestration.composite import start_composite
-
         name, title = arguments.preset, arguments.description or arguments.question
         self._check_offer(name)
-
-        async def start(ticket: Ticket) -> Job:
-            job = self._caller.job("council", name, title, arguments.question, ticket)
-            return await start_composite(self._children, self._templates, self._caller, job)
-
+        start = partial(self._start_composite, "council", name, title, arguments.question)
         return self._proposal(f"{name}: {title}", self._templates.council_needs(name), arguments, context, start)

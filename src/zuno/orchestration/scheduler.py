@@ -111,6 +111,8 @@ def _result_of(worker: asyncio.Future[Result], job: Job) -> Result:
         return Result("cancelled")
     if (error := worker.exception()) is None:
         return worker.result()
+    while isinstance(error, BaseExceptionGroup):  # of a workflow's or a Council's parts
+        error = error.exceptions[0]
     if not isinstance(error, ZunoError):
         log.error("job crashed", exc_info=error, extra={"fields": {"job": job.id}})
     return Result("failed", remarks=f"It failed: {error}")

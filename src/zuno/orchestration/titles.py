@@ -40,6 +40,7 @@ class Titles:
         requester = Requester(self._provider, self._admission, caps, Transcript(store, session), attempts=1)
         with suppress(ZunoError):  # the start of the prompt stays as the title
             title = await requester.ask_aside("title", route, packaged_prompt(__file__, "title"), shorten(prompt, 2000))
+            title = headline(title.partition("\n")[0].strip('"# \r'))
             async with store.transaction():
                 if title and store.sessions.get(session.id).title == session.title:
-                    store.sessions.rename(session.id, headline(title.splitlines()[0].strip('"# ')))
+                    store.sessions.rename(session.id, title)
