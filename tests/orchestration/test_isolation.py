@@ -10,6 +10,7 @@ from support.model_server import Answer
 from support.project import after, begin, edit, finish, node, read, said, shell, task, until, wait_for, write
 
 from zuno.host.undo import Undo
+from zuno.orchestration.isolation import preparing
 
 BROKEN = Answer("malformed", status=400)
 
@@ -373,3 +374,14 @@ async def test_a_merge_that_was_killed_is_finished_by_applying_the_work(project)
     assert (killed.returncode, project.has("a"), project.has("b")) == (-9, True, False)
     project.zuno("work", "apply", tree.name)
     assert state(project.root) == wanted
+
+
+async def test_a_file_that_is_moved_while_the_tree_is_made_is_in_it(project, monkeypatch):
+    def copy_files(*arguments, copy=preparing.copy_files):
+        (project.root / "notes.txt").rename(project.root / "moved.txt")
+        return copy(*arguments)
+
+    monkeypatch.setattr(preparing, "copy_files", copy_files)
+    project.script("fixer", read("moved.txt"), edit("moved.txt", "41", "42"), "report")
+    await project.run()
+    assert "42" in project.text("moved.txt")

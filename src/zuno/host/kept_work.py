@@ -22,7 +22,7 @@ from zuno.tools.workspace import printable
 
 class Kept(Struct, frozen=True):
     id: str
-    status: str  # running, conflict or unmerged
+    status: str  # running, conflict, half-merged or unmerged
     agent: str
     title: str
     created: float
@@ -42,7 +42,7 @@ class KeptWork:
         kept = []
         for work in all_work(self._folder, self._objects):
             about, files = work.about or About(), []
-            status = "conflict" if about.conflicted else "unmerged"
+            status = "conflict" if about.conflicted else "half-merged" if about.merging else "unmerged"
             try:
                 with work.held(), suppress(ZunoError, OSError):  # one that cannot be read is still listed
                     if not (files := [shown(change.path) for change in await work.changes()]):
@@ -83,6 +83,7 @@ class KeptWork:
 
     async def drop(self, work_id: str) -> None:
         with self._held(work_id) as work:
+            work.clear_up(self._paths.worktree)
             work.discard()
         await sweep(self._folder, self._objects)
 

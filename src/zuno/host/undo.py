@@ -1,5 +1,6 @@
 """Undo, redo, rewind and diff, over the record of what each turn changed."""
 
+import os
 from bisect import bisect_right
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -11,11 +12,13 @@ from zuno.core.events import FileChange, TurnEnded, TurnStarted
 from zuno.core.messages import AssistantMessage, UserMessage
 from zuno.host.file_diff import diff_of
 from zuno.host.host import Host
+from zuno.integrations.background.commands import unrecorded_writers
 from zuno.orchestration.recording.causes import last_turn
 from zuno.orchestration.recording.project import GAP
 from zuno.orchestration.reports import settle_orphans
 from zuno.store.file_history import FileHistory
 from zuno.store.sessions import Session
+from zuno.system.files import remove_spares
 from zuno.system.snapshots.manifest import inverted, listing, shown, squashed
 from zuno.system.snapshots.merge import Merge, Merged
 
@@ -41,11 +44,13 @@ class Undo:
         async with self._idle(session_id) as root:
             turn, latest = self._history.last_turn(root), last_turn(self._store, root)
             if not turn:
-                return Restoration(self._nothing("undo"))
+                return Restoration(self._nothing("undo") + self._unseen(root, 0))
             if latest > turn and all(undoing.turn < latest for undoing in self._history.undoings(root)):
                 async with self._store.transaction():
                     self._history.undo(root, [], latest)
-                return Restoration("The last turn changed no files. Undo again to take back the one before that did.")
+                unseen = self._unseen(root, latest)
+                message = f"The last turn changed no files{' itself' * bool(unseen)}.{unseen}"
+                return Restoration(f"{message} Undo again to take back the one before that did.")
             return await self._take_back(root, self._history.changes(root, turn=turn), turn)
 
     async def redo(self, session_id: str) -> Restoration:
@@ -104,12 +109,18 @@ class Undo:
         off = "" if self._host.settings.config.snapshot else ": snapshots are turned off"
         return f"There is nothing to {verb}{off}."
 
+    def _unseen(self, root: str, since: int) -> str:
+        if not (commands := unrecorded_writers(self._store, root, since)):
+            return ""
+        return f" Whatever these background commands wrote is not on record, and stays: {listing(commands, 5)}."
+
     async def _take_back(
         self, root: str, changes: list[FileChange], turn: int, start: int | None = None
     ) -> Restoration:
         wanted = inverted(squashed(filter(_is_inside, changes)))
         under_way = self._trees.objects.folder / f"undoing-{root}"
-        was_cut_off = under_way.exists()
+        if was_cut_off := under_way.exists():
+            remove_spares(self._host.settings.paths.worktree / os.fsdecode(change.path) for change in wanted)
         with suppress(OSError):
             under_way.touch()
         merged = await self._merge(wanted)
@@ -123,6 +134,7 @@ class Undo:
         if not (was_cut_off and merged.unwritten):
             under_way.unlink(missing_ok=True)
         result = await self._conclude(root, "Undid", merged)
+        result = structs.replace(result, message=result.message + self._unseen(root, start or turn))
         if gap := next((change.new for change in changes if change.path == GAP), None):
             return structs.replace(result, message=f"{result.message} What commands changed was not recorded: {gap}.")
         return result

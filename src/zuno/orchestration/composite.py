@@ -1,5 +1,6 @@
 """Jobs that are made of other jobs."""
 
+from zuno.core.errors import ConfigError
 from zuno.orchestration.children import Caller, Children
 from zuno.orchestration.council import hold_council
 from zuno.orchestration.reports import Result
@@ -20,5 +21,7 @@ async def start_composite(children: Children, templates: Templates, caller: Call
         return await hold_council(children, caller, job, templates.council(job.agent))
 
     async with store.transaction():
+        if (stored := store.jobs.find(job.id)) and (stored.is_open or stored.status == "completed"):
+            raise ConfigError(f"{job.id} has just been resumed by someone else.")
         queued = store.jobs.enqueue(job)
     return children.scheduler.launch(queued, work)

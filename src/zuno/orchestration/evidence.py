@@ -2,7 +2,7 @@
 
 import os
 
-from zuno.core.events import Checked, FilesChanged, Notice, Spent
+from zuno.core.events import Checked, FilesChanged, Notice, Spent, ToolStarted
 from zuno.core.messages import AssistantMessage, ToolResult, Usage
 from zuno.core.text import headline
 from zuno.orchestration.session_setup import Setup
@@ -37,8 +37,9 @@ class Evidence:
         files: dict[str, None] = {}
         shared: dict[str, None] = {}
         commands, warnings = [], []
-        kinds = (AssistantMessage, Spent, ToolResult, Checked, FilesChanged, Notice)
+        kinds = (AssistantMessage, Spent, ToolResult, Checked, FilesChanged, Notice, ToolStarted)
         for session in self._store.sessions.subtree(self._child.id):
+            running: dict[str, str] = {}
             for entry in self._store.log.of_session(session.id, *kinds, start=self._start):
                 match event := entry.event:
                     case AssistantMessage() | Spent():
@@ -51,12 +52,16 @@ class Evidence:
                         shared |= dict.fromkeys(event.shared)
                     case Notice(code="unrecorded" | "overwritten" | "steps_spent"):
                         warnings.append(event.detail)
+                    case ToolStarted():
+                        running[event.call_id] = f"{event.name} {headline(event.title, 200)}"
                     case ToolResult(output=output):
+                        running.pop(event.call_id, None)
                         files |= dict.fromkeys(_from_root(session, path) for path in output.written)
                         if event.name == "shell":
                             commands.append(_command(event.title, output.exit_code, output.status))
                             if "bg" in output.unlocked and not Setup.of(session).tree:
                                 warnings.append("Files that its background commands wrote may be missing above.")
+            warnings += (f"Cut off, and may have taken effect: {call}" for call in running.values())
         lines = [f"Seen by the host: model {', '.join(models) or 'none'}; {usage.total} tokens; cost {usage.dollars}."]
         lines += _listing("Files changed", list(files))
         if doubtful := [path for path in shared if path not in files]:

@@ -4,15 +4,17 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from zuno.core.events import JobStatus, Spent
-from zuno.core.messages import Output, Status, ToolCall, Usage, UserMessage
+from zuno.core.events import JobStatus, Spent, TurnStarted
+from zuno.core.messages import AssistantMessage, Output, Status, ToolCall, Usage, UserMessage
 from zuno.core.text import shorten
 from zuno.engine.transcript import Transcript
+from zuno.orchestration.session_setup import Setup
 from zuno.orchestration.surface import BUILTIN, DELEGATING
 from zuno.store.jobs import Job
 from zuno.store.store import Store
 
 MAX_DELIVERED_CHARS = 32_000
+MERGING = "merging"  # an isolated child's document: where the log stood when its last merge began
 _AS_CALL: dict[JobStatus, Status] = {"completed": "ok", "uncertain": "uncertain"}
 
 
@@ -64,17 +66,32 @@ def _left_behind(store: Store, job: Job) -> Result:
     from zuno.orchestration.evidence import Evidence
 
     if job.status == "queued":
-        return Result("cancelled", remarks="Zuno stopped before this job started.")
+        earlier = _whereabouts(store, job.child) if job.child else ""  # it may have been queued to go on
+        return Result("cancelled", remarks=f"Zuno stopped before this job started.\n{earlier}")
     remarks = f"Zuno stopped while {job.id} ran, so its outcome is uncertain. Check what it left behind."
     if job.child is None:
         return Result("uncertain", remarks="\n\n".join([remarks, *(part.report for part in store.jobs.parts(job))]))
     evidence = Evidence(store, job)
-    return Result("uncertain", evidence.last_words(), f"{remarks}\n{evidence.text()}")
+    lines = (remarks, _whereabouts(store, job.child), evidence.text())
+    return Result("uncertain", evidence.last_words(), "\n".join(filter(None, lines)))
+
+
+def _whereabouts(store: Store, child: str) -> str:
+    """Of the work of an isolated child whose process died."""
+    setup, started = Setup.of(store.sessions.get(child)), store.log.last(child, TurnStarted)
+    if not (setup.isolation and started):
+        return ""
+    state = "It worked in isolation, so its changes are not in your files."
+    if (store.documents.get(child, MERGING, int) or 0) > started.seq:
+        state = "Its changes were being merged, so your files may have some of them, or all."
+    return f"{state} What is unmerged is kept: continue the child, or the user can run `zuno work apply {setup.tree}`."
 
 
 def recall(store: Store, session_id: str, call: ToolCall) -> Output | None:
     """The result of a delegating call that a crash cut off from its job."""
-    job = next((job for job in reversed(store.jobs.of_session(session_id)) if job.call_id == call.id), None)
+    reply = store.log.last(session_id, AssistantMessage)  # a call's id may have been used in an earlier one
+    jobs = (job for job in store.jobs.of_session(session_id) if reply and job.since > reply.seq)
+    job = next((job for job in jobs if job.call_id == call.id), None)
     if job is None or (call.name in BUILTIN if job.kind == "product" else call.name not in DELEGATING):
         return None
     return as_output(job) if job.delivery == "foreground" else announcement(job)

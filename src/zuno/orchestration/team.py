@@ -128,5 +128,6 @@ class Team:
         return Stay(self.planner, child)
 
     async def _plan(self, session: Session) -> Plan:
+        await self.trees.recover()
         plan = await self.planner.plan(session)
         return self.goals.join(session, plan) if "goal_propose" in plan.tools or self.has_goal(session.root) else plan

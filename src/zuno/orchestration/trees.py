@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import os
 from collections.abc import Callable, Iterable
 from functools import cached_property, partial
 from pathlib import Path
@@ -13,6 +14,7 @@ from zuno.core.messages import Output, ToolCall
 from zuno.core.tools import Proposal
 from zuno.engine.hooks import Hook
 from zuno.engine.transcript import Transcript
+from zuno.store.file_history import FileHistory
 from zuno.store.sessions import Session
 from zuno.store.store import Store
 from zuno.tools.workspace import Workspace
@@ -35,6 +37,7 @@ class Trees:
         self.store = store
         self.trackers: dict[Path, Tracker] = {}  # by root; an isolated tree has one while its child runs
         self._removal: asyncio.Task[None] | None = None
+        self._writes = project_folder(settings.paths, "writes")
 
     @cached_property
     def objects(self) -> "Objects":
@@ -58,6 +61,13 @@ class Trees:
         """A write is recorded before the `others` can await, and what a formatter among them makes of it, after."""
         first = _OnceFilesMayChange(partial(self.recorder, session, workspace))
         return first, *others, _Rewrites(first)
+
+    async def recover(self) -> None:
+        """Before a turn, so that it does not meet what a killed process left, nor mix its own changes with that."""
+        commands = FileHistory(self.store).running_commands(str(self.settings.paths.worktree))
+        is_cut_off = any(not self.store.owners.alive(owner) for _, owner, _ in commands)
+        if is_cut_off or (self._writes.is_dir() and os.listdir(self._writes)):
+            await self.project.recover()
 
     def remove_discarded(self) -> None:
         """In the background, one tree at a time. Closing waits for it."""

@@ -3,13 +3,16 @@
 import errno
 import os
 import stat
-from collections.abc import Callable, Mapping
+import zlib
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
 _FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
+_TMP = Path(os.path.realpath("/tmp"))
+made_in_tmp: set[str] = set()  # the entries of /tmp that this process has created, which commands may then write
 
 
 def open_regular(path: Path) -> BinaryIO:
@@ -24,22 +27,48 @@ def open_regular(path: Path) -> BinaryIO:
 def replace_files(contents: Mapping[Path, bytes | None], modes: Mapping[Path, int] = {}) -> None:
     """Write, create or (for None) delete all of these files or none. `modes` apply to files that are created.
 
-    Whatever needs space or permission is done first, in a way that can be taken back. A file keeps its mode, owner,
-    attributes and hard links: it is replaced by a rename where that keeps them, and is otherwise written in place.
+    Whatever needs space is done first, in a way that can be taken back. A file keeps its mode, owner, attributes and
+    hard links: it is replaced by a rename where that keeps them, and is otherwise written in place. Deletions come
+    last, so that a kill cannot leave a file that is being moved under neither name.
     """
+    new = {path.parts[len(_TMP.parts)] for path in contents if _TMP in path.parents}
+    new = {name for name in new if not os.path.lexists(_TMP / name)}
     with ExitStack() as opened, ExitStack() as undo:
         folders: dict[Path, int] = {}
-        commits = []
-        for path, data in sorted(contents.items(), key=lambda item: item[1] is None):  # a deletion is final, so last
+        commits, deletions = [], []
+        for path, data in contents.items():
             if path.parent not in folders:
                 _make_folders(path.parent, undo)
                 folders[path.parent] = _open_folder(path.parent)
                 opened.callback(os.close, folders[path.parent])
             staging = _Staging(folders[path.parent], path.name, undo)
-            commits.append(staging.delete() if data is None else staging.write(data, modes.get(path)))
+            if data is None:
+                deletions.append(staging)
+            else:
+                commits.append(staging.write(data, modes.get(path)))
         for commit in commits:
             commit()
+        for commit in [staging.delete() for staging in deletions]:
+            commit()
         undo.pop_all()
+    made_in_tmp.update(new)
+
+
+def is_spare(path: bytes) -> bool:
+    """Whether it is named as a file is while it is being written."""
+    return path.endswith(b".tmp") and os.path.basename(path).startswith(b".zuno-")
+
+
+def remove_spares(paths: Iterable[Path]) -> None:
+    """What a kill has left beside these files while they were being written."""
+    for path in paths:
+        with suppress(OSError):
+            for spare in path.parent.glob(f"{_spare_prefix(path.name)}*.tmp"):
+                spare.unlink()
+
+
+def _spare_prefix(name: str) -> str:
+    return f".zuno-{zlib.crc32(os.fsencode(name)):x}"
 
 
 class _Staging:
@@ -48,7 +77,7 @@ class _Staging:
     def __init__(self, folder: int, name: str, undo: ExitStack) -> None:
         self._folder = folder
         self._name = name
-        self._spare = f".zuno-{os.urandom(6).hex()}.tmp"
+        self._spare = f"{_spare_prefix(name)}-{os.urandom(4).hex()}.tmp"
         self._undo = undo
 
     def delete(self) -> Callable[[], None]:

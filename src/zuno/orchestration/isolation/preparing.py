@@ -13,7 +13,7 @@ from zuno.orchestration.recording.tracker import Tracker
 from zuno.orchestration.skills.library import EXTERNAL_FOLDERS, OWN_FOLDERS
 from zuno.system.snapshots import dependencies
 from zuno.system.snapshots.copying import copy_files, copy_repository
-from zuno.system.snapshots.manifest import Manifest
+from zuno.system.snapshots.manifest import Manifest, differences
 
 _SKILL_FOLDERS = (*EXTERNAL_FOLDERS, *(f".zuno/{name}" for name in OWN_FOLDERS))
 
@@ -27,6 +27,8 @@ async def prepare(
     async with work.objects.locked(shared=True):
         files, listed = await asyncio.gather(parent.current(), parent.scanner.ignored())
         base = await copy_files(source, work.root, files, work.objects)
+        if differences(files, base) or differences(files, parent.manifest or {}):  # as when a sibling moved a file
+            base, _ = await work.bring_in(base, await parent.current(), work.root)
     ignored = list(map(os.fsdecode, listed))
     folders = [folder.relative_to(paths.worktree) for folder in paths.project_folders]
     (work.root / folders[-1]).mkdir(parents=True, exist_ok=True)

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Awaitable, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from msgspec import structs
@@ -17,12 +18,13 @@ from zuno.orchestration.isolation.preparing import prepare
 from zuno.orchestration.isolation.work import About, Work
 from zuno.orchestration.recording.causes import cause_of
 from zuno.orchestration.recording.tracker import Tracker
+from zuno.orchestration.reports import MERGING
 from zuno.orchestration.session_setup import Setup
 from zuno.orchestration.trees import project_folder
 from zuno.store.file_history import Cause
 from zuno.store.sessions import Session
-from zuno.system.snapshots.manifest import Entry, differences, listing, shown
-from zuno.system.snapshots.merge import Merge, Merged
+from zuno.system.snapshots.manifest import listing, shown
+from zuno.system.snapshots.merge import Merged
 from zuno.tools.workspace import printable
 
 if TYPE_CHECKING:
@@ -60,7 +62,7 @@ class Stay:
             self._entered = True
             if (about := work.about) is None or not work.root.is_dir():
                 await self._make()
-            elif about.conflicted:
+            elif about.conflicted or about.merging:
                 await _uninterrupted(self._catch_up(about))
             self._trees.trackers[work.root] = _TreeTracker(work)
         except StoreError:
@@ -110,17 +112,20 @@ class Stay:
         work.describe(about)
 
     async def _catch_up(self, about: About) -> None:
-        """Bring the parent's changes into a tree that conflicted, so that its child can settle them."""
-        work, base = self._work, self._work.base()
+        """Bring the parent's changes into a tree that conflicted, so that its child can settle them.
+
+        After a merge that was cut off they include some of its own, which from then on no longer count as its work.
+        """
+        work = self._work
         self._parent.keeps_copies = True
         async with work.objects.locked():
-            changes = differences(base, await self._parent.current())
+            work.clear_up(self._origin)
             cwd = work.root / self._paths.cwd.relative_to(self._paths.worktree)
-            merged = await Merge(work.root, work.objects, cwd, markers=True).apply(changes, whole=False)
-            base |= {c.path: Entry(c.new) for c in changes if c.path not in merged.conflicts and not merged.unwritten}
-            work.rebase({path: entry for path, entry in base.items() if entry.version})
-        work.describe(structs.replace(about, conflicted=False))
-        lines = ["Your changes could not be merged. Your copy now has your parent's newer changes too."]
+            base, merged = await work.bring_in(work.base(), await self._parent.current(), cwd)
+            work.rebase(base)
+        work.describe(structs.replace(about, conflicted=False, merging=()))
+        why = "Your changes could not be merged" if about.conflicted else "The merge of your changes was cut off"
+        lines = [f"{why}. Your copy now has your parent's newer changes too."]
         if merged.marked:
             lines.append(f"Resolve the conflict markers in: {listing(map(shown, merged.marked))}.")
         if merged.conflicts:
@@ -136,6 +141,7 @@ class Stay:
         if changes := await work.changes():
             async with self._trees.store.transaction():  # no call has shown what a background command wrote
                 self._trees.store.log.append(self._child, FilesChanged(tuple(shown(change.path) for change in changes)))
+                self._trees.store.documents.put(self._child.id, MERGING, self._trees.store.log.head())
             bounds = self._planner.confinement("workspace-write", network=False)
             inside = (path for path in bounds.protected if path.is_relative_to(bounds.root))
             protected = (*bounds.protected, *(root / path.relative_to(bounds.root) for path in inside))
@@ -144,7 +150,8 @@ class Stay:
             cause = cause_of(self._trees.store, self._child)
             await parent.wait_for_writers(self._child.id, {change.path for change in changes})
             async with work.objects.locked():
-                merged = await work.merge(changes, bounds, cwd, parent.current)
+                announce = partial(parent.announce, self._child.id, cause)
+                merged = await work.merge(changes, bounds, cwd, parent.current, announce=announce)
                 await parent.record(self._child.id, cause, merged.made)
         if not merged.conflicts:
             await self._discard()
@@ -178,10 +185,9 @@ class _TreeTracker(Tracker):
         self.scanner = work.scanner()
         self._work = work
 
-    async def record(self, session: str, cause: Cause, changes: Sequence[FileChange]) -> None:
+    def announce(self, session: str, cause: Cause, changes: Sequence[FileChange]) -> None:
         for change in changes:
             self._work.include(change.path)
-        await super().record(session, cause, changes)
 
 
 async def _uninterrupted(step: Awaitable[T], *, finishes: bool = False) -> T:

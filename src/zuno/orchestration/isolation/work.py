@@ -4,7 +4,7 @@ import asyncio
 import os
 import shutil
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -13,10 +13,11 @@ from msgspec import DecodeError, Struct, json, structs
 from zuno.core.errors import ZunoError
 from zuno.core.events import FileChange
 from zuno.system.confinement import Confinement, within
+from zuno.system.files import is_spare, remove_spares
 from zuno.system.git import git
 from zuno.system.sandbox import repositories
 from zuno.system.snapshots import manifest
-from zuno.system.snapshots.manifest import NO_ENTRY, Manifest, differences
+from zuno.system.snapshots.manifest import NO_ENTRY, Entry, Manifest, differences
 from zuno.system.snapshots.merge import MARKERS, Merge, Merged
 from zuno.system.snapshots.objects import Objects, try_lock, write_atomically
 from zuno.system.snapshots.scan import Scanner
@@ -31,6 +32,7 @@ class About(Struct, frozen=True, kw_only=True):
     title: str = ""
     created: float = 0
     conflicted: bool = False  # at the last attempt to merge it
+    merging: tuple[bytes, ...] = ()  # the paths that a merge began to write, if it did not end
     linked: tuple[str, ...] = ()  # folders in the tree that stand for the parent's
     readable: tuple[str, ...] = ()  # the places outside the tree that it draws on
     sources: tuple[str, ...] = ()  # the folders of the tree that editable installs point to in the project
@@ -77,7 +79,8 @@ class Work:
     async def changes(self) -> list[FileChange]:
         base, written = self.base(), self.folder / "written"
         known = dict.fromkeys(written.read_bytes().split(b"\0")[:-1] if written.exists() else (), NO_ENTRY)
-        return differences(base, await self.scanner().scan(known | base))
+        changes = differences(base, await self.scanner().scan(known | base))
+        return [change for change in changes if change.old or not is_spare(change.path)]
 
     async def check_nothing_is_put_away(self) -> None:
         """Only files are merged. A stash would be lost, and its parent's uncommitted work would seem deleted."""
@@ -112,19 +115,39 @@ class Work:
         current: Callable[[], Awaitable[Manifest]],
         *,
         markers: bool = False,
+        announce: Callable[[Sequence[FileChange]], None] = lambda changes: None,
     ) -> Merged:
         """Into `bounds.root`, whose files `current` gives: all of the changes, or none. Hold `objects.locked()`."""
+        about = self.about or About()
+
+        def before_writing(made: Sequence[FileChange]) -> None:
+            self.describe(structs.replace(about, merging=tuple(change.path for change in made)))
+            announce(made)
+
+        self.clear_up(bounds.root)
         if refused := await self._refused(changes, bounds):
             return Merged([], refused, [])
         merge = Merge(bounds.root, self.objects, cwd, markers=markers)
+        merge.before_writing = before_writing
         merged = await merge.apply(changes, whole=True)
         if merged.conflicts:
             new = (change for change in differences(self.base(), await current()) if not change.old)
             if arrivals := [change for change in new if not _why_protected(bounds, change.path)]:
                 merged = await merge.apply(changes, whole=True, arrivals=arrivals)
-        if merged.conflicts and (about := self.about):
+        if merged.conflicts:
             self.describe(structs.replace(about, conflicted=True))
         return merged
+
+    async def bring_in(self, base: Manifest, files: Manifest, cwd: Path) -> tuple[Manifest, Merged]:
+        """Carry over what has changed from `base` to the parent's `files`, and give the base that results."""
+        changes = differences(base, files)
+        merged = await Merge(self.root, self.objects, cwd, markers=True).apply(changes, whole=False)
+        base = base | {c.path: Entry(c.new) for c in changes if c.path not in merged.conflicts and not merged.unwritten}
+        return {path: entry for path, entry in base.items() if entry.version}, merged
+
+    def clear_up(self, target: Path) -> None:
+        """After a merge into `target` that a kill cut off."""
+        remove_spares(target / os.fsdecode(path) for path in (self.about or About()).merging)
 
     def discard(self) -> None:
         """It is gone at once. `sweep` frees the space."""

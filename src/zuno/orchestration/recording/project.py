@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import groupby
@@ -12,13 +13,15 @@ from zuno.config.settings import Settings
 from zuno.core.errors import ZunoError
 from zuno.core.events import FileChange
 from zuno.orchestration.recording.doubts import sure_changes
+from zuno.orchestration.recording.intents import Intent, Intents
 from zuno.orchestration.recording.tracker import Command, Tracker
 from zuno.orchestration.trees import project_folder
 from zuno.store.file_history import Cause, FileHistory
 from zuno.store.store import Store
 from zuno.system.confinement import Confinement, within
+from zuno.system.files import remove_spares
 from zuno.system.snapshots import manifest, pruning
-from zuno.system.snapshots.objects import UNKNOWN, Objects
+from zuno.system.snapshots.objects import UNKNOWN, Objects, name_of
 
 if TYPE_CHECKING:
     from zuno.system.snapshots.scan import Scanner
@@ -35,6 +38,7 @@ class ProjectTracker(Tracker):
         self._paths = settings.paths
         self._store = store
         self._history = FileHistory(store)
+        self._intents = Intents(project_folder(settings.paths, "writes"), store.owners)
         self._rows: dict[Command, int] = {}
         self._amendments: int | None = None  # to the saved manifest, if there is one
         self._heartbeat: asyncio.Task[None] | None = None
@@ -68,17 +72,27 @@ class ProjectTracker(Tracker):
             async with self._store.transaction():
                 self._history.end_command(self._rows.pop(command))
 
+    def announce(self, session: str, cause: Cause, changes: Sequence[FileChange]) -> None:
+        self._intents.note(session, Intent(cause, changes))
+
+    async def record(self, session: str, cause: Cause, changes: Sequence[FileChange]) -> None:
+        await super().record(session, cause, changes)
+        self._intents.withdraw(session)
+
     async def recover(self) -> None:
-        """Put on record what the commands of a dead process changed while it lived."""
+        """Put on record what the writes and the commands of a dead process changed while it lived."""
+        for intent, began in self._intents.abandoned():
+            await self._recover_writes(intent, began)
         for number, owner, cause in self._history.running_commands(str(self._paths.worktree)):
             if not self._store.owners.alive(owner):
                 changes, died = await self._left_behind(self._manifest_of(owner))
                 async with self._store.transaction():
-                    if self._history.end_command(number) and changes:
-                        self._history.add(cause, changes, died)
+                    if self._history.end_command(number):
+                        self._add_unrecorded(cause, changes, died)
 
     async def close(self) -> None:
         await super().close()
+        self._intents.close()
         if self._heartbeat:
             self._heartbeat.cancel()
         folder = self.objects.folder
@@ -113,6 +127,28 @@ class ProjectTracker(Tracker):
                     self._history.add(cause, (change for _, change in pairs))
             with suppress(ZunoError, OSError):  # undo says so if a copy is missing
                 await self.objects.secure(v for _, c in changes if c.path != GAP for v in (c.old, c.new))
+
+    async def _recover_writes(self, intent: Intent, began: float) -> None:
+        from zuno.system.snapshots.writing import look
+
+        root, cause = self._paths.worktree, intent.cause
+        remove_spares(root / os.fsdecode(change.path) for change in intent.changes)
+        now = look(root, [change.path for change in intent.changes if not os.path.isabs(change.path)], {})
+        made = [
+            FileChange(c.path, c.old, now[c.path]) if name_of(now.get(c.path, "")) == name_of(c.new) else c
+            for c in intent.changes
+            if now.get(c.path) != c.old
+        ]
+        async with self._store.transaction():
+            if self._undoable and self._store.sessions.subtree(cause.root):  # unless it has been deleted since
+                self._add_unrecorded(cause, made, began)
+        with suppress(ZunoError, OSError):
+            await self.objects.secure(version for change in made for version in (change.old, change.new))
+
+    def _add_unrecorded(self, cause: Cause, changes: list[FileChange], at: float | None) -> None:
+        recorded = {change.path: change.new for change in self._history.changes(cause.root)}
+        if changes := [change for change in changes if recorded.get(change.path) != change.new or change.path == GAP]:
+            self._history.add(cause, changes, at)
 
     async def _left_behind(self, saved: Path) -> tuple[list[FileChange], float | None]:
         try:

@@ -55,6 +55,7 @@ class Recorder(Hook):
         if isinstance(proposal, FileProposal):
             await self._tracker.wait_for_writers(self._session.id, targets)
             self._calls[call.id] = proposal
+            proposal.before_writing.append(self._announce)
         elif self._session.parent or self._tracker.keeps_copies:
             self._calls[call.id] = command = Command(self._session.id, self._cause_now(), targets)
             if task := asyncio.current_task():  # a call that raises gets no `after_call`
@@ -129,6 +130,9 @@ class Recorder(Hook):
                 f"({', '.join(others)}). Do without it; `git show REV:PATH` and `git diff` read other versions.",
                 "denied",
             )
+
+    def _announce(self, made: Sequence[Made]) -> None:
+        self._tracker.announce(self._session.id, self._cause_now(), list(self._changes_of(made)))
 
     async def _record(self, made: Sequence[Made]) -> None:
         await self._tracker.record(self._session.id, self._cause_now(), list(self._changes_of(made)))

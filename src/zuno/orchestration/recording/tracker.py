@@ -88,6 +88,9 @@ class Tracker:
         command.changes = squashed(command.changes)
         self._note_writer(command.session, [c for c in command.changes if c.path not in command.shared])
 
+    def announce(self, session: str, cause: Cause, changes: Sequence[FileChange]) -> None:
+        """Just before changes are made that will be given to `record`, which a kill may prevent."""
+
     async def record(self, session: str, cause: Cause, changes: Sequence[FileChange]) -> None:
         """Of changes that are known exactly. Nothing may await between making them and this call."""
         unseen = []
