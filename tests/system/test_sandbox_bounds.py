@@ -153,13 +153,6 @@ async def test_python_has_its_pools_and_terminals(box):
     assert await box.out(f"{sys.executable} use.py") == "[1, 2]\nTrue\n"
 
 
-@confined
-async def test_a_command_has_its_own_unix_sockets_or_is_told_why_not(box):
-    code = "import socket as s; a = s.create_server('own', family=s.AF_UNIX); s.socket(s.AF_UNIX).connect('own')"
-    gaps = (await box.sandbox.probe(box.confinement)).gaps
-    assert await box.fails(f'{sys.executable} -c "{code}"') == any("Unix sockets" in gap for gap in gaps)
-
-
 @pytest.mark.skipif(not shutil.which("npm"), reason="needs npm")
 async def test_npm_runs_tests_with_a_private_cache(box):
     (box.root / "package.json").write_text('{"scripts": {"test": "echo $npm_config_cache"}}')

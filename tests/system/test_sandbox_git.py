@@ -41,6 +41,46 @@ async def test_the_configuration_is_still_protected_after_the_user_rewrites_it(b
     assert await box.out("git config a.b", git_metadata=True) == "2\n"
 
 
+@pytest.mark.parametrize("root", ["work", "linked"])
+async def test_a_branch_is_renamed_with_its_upstream(box, root):
+    box.host("git remote add origin ../work && git fetch -q origin && git worktree add -q ../linked")
+    box.confine(root=box.folder / root)
+    for script in ("git switch -qc old && git branch -qu origin/master", "git branch -m old new"):
+        assert await box.out(script.replace("master", main_branch(box)), git_metadata=True) == ""
+    assert box.host("git config --get-regexp ^branch").split()[:2] == ["branch.new.remote", "origin"]
+    assert await box.out("git switch -q --detach && git branch -qD new", git_metadata=True) == ""
+    assert "branch" not in box.host("cat .git/config")
+    await box.sandbox.release("main")
+    assert not list((box.folder / "tmp").glob("*/*-*"))
+
+
+def main_branch(box):
+    return box.host("git branch --show-current").strip()
+
+
+async def test_no_other_setting_is_saved_with_a_branch(box):
+    before = box.host("git remote add origin ../work; cat .git/config")
+    for script in (
+        f"{PLANT} .git/config",
+        "git config branch.a.remote http://127.0.0.1:1/elsewhere",
+        "git config branch.a.mergeOptions --strategy=mine",
+        "git remote set-url origin ../elsewhere",
+        "git config --unset core.bare",
+        "printf '[branch \"a\"]\\n\\tremote = .\\n [core] fsmonitor = x\\n' >> .git/config",
+        "rm $(readlink .git/config)",
+    ):
+        assert "no change to it was saved" in await box.out(f"git branch; {script}", git_metadata=True), script
+    for script in ("rm .git/config", "cp notes .git/new && mv -T .git/new .git/config"):
+        assert await box.fails(f"git branch; {script}", git_metadata=True), script
+    assert box.host("cat .git/config") == before
+
+
+async def test_an_upstream_is_not_saved_over_what_the_user_set_meanwhile(box):
+    script = f"git branch -qt copy {main_branch(box)}"
+    assert "not saved" in await meanwhile(box, "git config pull.rebase true", first=script)
+    assert box.host("git config pull.rebase") == "true\n"
+
+
 @mounted
 async def test_a_linked_worktree_commits_into_its_main_repository(box):
     box.host("git worktree add -q ../linked")
@@ -129,8 +169,8 @@ async def test_a_command_gains_nothing_when_the_user_rewrites_the_configuration_
     assert "rebase" in box.host("cat .git/config.blocked-*")
 
 
-async def meanwhile(box, edit, then="true"):
-    script = f"touch go; until [ -e done ]; do sleep 0.01; done; {then}"
+async def meanwhile(box, edit, then="true", first="true"):
+    script = f"{first}; touch go; until [ -e done ]; do sleep 0.01; done; {then}"
     command = asyncio.create_task(box.out(script, git_metadata=True))
     while not (box.root / "go").exists() and not command.done():
         await asyncio.sleep(0.01)

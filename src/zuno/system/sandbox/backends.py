@@ -13,6 +13,7 @@ class Backend:
     name = "native"
     holds_nested_rules = True  # can keep a path read-only inside a writable one
     mirrors_tmp = False  # can show the host's /tmp within a private one
+    mounts_links = False  # can show a file as a link to another
 
     def __init__(self, env: Mapping[str, str]) -> None:
         self._env = env
@@ -34,6 +35,7 @@ class Backend:
 class Namespaces(Backend):
     name = "namespaces"
     mirrors_tmp = True
+    mounts_links = True
 
     def gaps(self, network: bool) -> list[str]:
         return _socket_gaps()
@@ -105,7 +107,7 @@ def _socket_gaps() -> list[str]:
 
     if landlock.version() >= landlock.UNIX_SOCKETS:
         return []
-    return ["Commands cannot make Unix sockets, apart from connected pairs: that needs Landlock from Linux 7.1."]
+    return ["Commands cannot make Unix sockets for datagrams: that needs Landlock from Linux 7.1."]
 
 
 def _bubblewrap_options(view: View) -> list[str]:

@@ -6,6 +6,7 @@ import sys
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from zuno.system.confinement import PROTECTED_NAMES, Confinement, within
 from zuno.system.output import BoundedOutput, OutputLimits
@@ -14,9 +15,12 @@ from zuno.system.sandbox import environment, temp
 from zuno.system.sandbox.api import Command, Copy, Exit
 from zuno.system.sandbox.backends import Backend
 from zuno.system.sandbox.plan import Plan, make_plan
-from zuno.system.sandbox.repositories import Repositories
+from zuno.system.sandbox.repositories import Repositories, common_folder, git_folder
 from zuno.system.sandbox.watch import Watch
 from zuno.system.spawner import STALE
+
+if TYPE_CHECKING:
+    from zuno.system.sandbox.branches import Draft
 
 WHOLE_WATCH_SECONDS = 10  # of a background command
 
@@ -35,6 +39,7 @@ class Group:
         self._environments: dict[tuple[str, bool], dict[str, str]] = {}
         # Git commands whose background processes still have the right to change the repository.
         self._lingering: dict[Child, Watch] = {}
+        self._drafts: list[str] = []  # their folders stay for the processes that a command leaves behind
 
     async def try_backend(self, backend: Backend, limits: OutputLimits) -> None:
         """Raises `SpawnError` unless it can run a command. No workspace is involved, so none can be to blame."""
@@ -64,8 +69,15 @@ class Group:
         names = await self._protected_names(confinement, command.cwd)
         needed = [str(command.cwd), *self._env.get("PATH", "").split(":")]
         needed += [os.path.realpath(sys.executable)] if command.terminal else []
+        draft = self._draft(command, confinement) if command.git_metadata and backend.mounts_links else None
         plan = make_plan(
-            confinement, names, temp=self._temp, caches=caches, needed=needed, git_metadata=command.git_metadata
+            confinement,
+            names,
+            temp=self._temp,
+            caches=caches,
+            needed=needed,
+            git_metadata=command.git_metadata,
+            draft=draft,
         )
         if backend.mirrors_tmp:
             temp.show_host_files(self._temp, command.script)
@@ -86,6 +98,7 @@ class Group:
             if timer:
                 timer.cancel()
             notices += self._announce(watch.enforce(names))
+            notices += self._announce(draft.settle() if draft else [])
         notices += await self._review_lingering()
         if lingering:
             watch.narrow_to_git()
@@ -99,7 +112,19 @@ class Group:
         for pipe in list(self._pipes):
             pipe.close()
         await self._review_lingering()
-        temp.tidy(self._temp)
+        temp.tidy(self._temp, self._drafts)
+
+    def _draft(self, command: Command, confinement: Confinement) -> "Draft | None":
+        from zuno.system.sandbox.branches import Draft, may_set_branches
+
+        folder = may_set_branches(command.script) and git_folder(f"{confinement.root}/.git")
+        if not folder or confinement.mode == "read-only":
+            return None
+        config = f"{common_folder(folder)}/config"
+        if any(within(config, str(path)) for path in confinement.protected):
+            return None
+        self._drafts.append(f"{self._temp}-{os.urandom(4).hex()}")
+        return Draft(config, self._drafts[-1])
 
     async def _review_lingering(self) -> list[str]:
         notices = []

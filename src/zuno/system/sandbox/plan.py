@@ -4,6 +4,7 @@ import os
 import stat
 import sys
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -11,6 +12,9 @@ from zuno.system.confinement import Confinement, within
 from zuno.system.sandbox import repositories
 from zuno.system.sandbox.repositories import CONTROL_FILES, lstat
 from zuno.system.spawner import Rule, View
+
+if TYPE_CHECKING:
+    from zuno.system.sandbox.branches import Draft
 
 
 class Plan(Struct, frozen=True):
@@ -27,6 +31,7 @@ def make_plan(
     caches: str,
     needed: Sequence[str] = (),
     git_metadata: bool = False,
+    draft: "Draft | None" = None,
 ) -> Plan:
     """`names` are the protected names in the roots. `needed` paths stay in sight even if they are under /tmp."""
     home = str(confinement.home)
@@ -61,6 +66,8 @@ def make_plan(
     access |= dict.fromkeys(writable, "write")
     access |= {path: "read" for path in writable if _inside(path, map(str, confinement.protected))}
     access |= {path: "read" for path in real.values() if access.get(path) != "hide"}
+    if draft and access.get(draft.config) == "read":
+        access |= {draft.folder: "write", draft.config: draft.path}
     kept = _kept_in_tmp((*access, *git_folders, *needed, home, sys.executable, sys.base_prefix, __file__))
     return Plan((_rules(access), confinement.network, temp, kept), list({*real, *real.values()}), git_folders)
 

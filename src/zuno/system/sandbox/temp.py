@@ -5,7 +5,7 @@ import re
 import stat
 import time
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -64,8 +64,8 @@ def locate(path: Path, folder: str) -> Path:
     return Path(entry, *path.parts[3:]) if private else path
 
 
-def tidy(folder: str) -> None:
-    """Removes the folder if commands left nothing in it, and others that have long been idle."""
+def tidy(folder: str, spent: Sequence[str]) -> None:
+    """Removes the folder if commands left nothing in it, the `spent` ones beside it, and any that is long idle."""
     with suppress(OSError):
         for entry in list(os.scandir(folder)):
             with suppress(OSError):
@@ -76,7 +76,7 @@ def tidy(folder: str) -> None:
         os.rmdir(folder)
     with suppress(OSError):
         for entry in list(os.scandir(os.path.dirname(folder))):
-            if entry.stat(follow_symlinks=False).st_mtime < time.time() - KEPT_SECONDS:
+            if entry.path in spent or entry.stat(follow_symlinks=False).st_mtime < time.time() - KEPT_SECONDS:
                 import shutil
 
                 shutil.rmtree(entry, ignore_errors=True)

@@ -21,7 +21,7 @@ _HARMLESS_SETTINGS = {
     "sparsecheckout sparsecheckoutcone",
     "extensions": "objectformat refstorage worktreeconfig relativeworktrees",
     "remote": "url fetch tagopt promisor partialclonefilter",
-    "branch": "remote merge rebase pushremote vscode-merge-base",
+    "branch": "remote merge rebase pushremote description vscode-merge-base",
     "pull": "rebase ff",
     "push": "default autosetupremote followtags",
     "fetch": "prune",

@@ -9,7 +9,8 @@ the child's streams. On the channel comes a marshalled `(argv, env, cwd, view)`,
     to Zuno     `exit <code>`, or `error <text>` if it could not be started
 """
 
-# (path, access, inode), parents first. Access is "write", "read", "hide", or "pin" for a folder that may not be moved.
+# (path, access, inode), parents first. Access is "write", "read", "hide", "pin" for a folder that may not be moved, or
+# the path of another file, to which this one is then a link.
 Rule = tuple[str, str, int]
 # What a confined child may touch: (rules, network, temp folder, entries of the host's /tmp that keep their place).
 View = tuple[tuple[Rule, ...], bool, str, tuple[str, ...] | None]

@@ -68,7 +68,7 @@ def _find(program: str, env: dict[str, str]) -> str:
         return program
     for folder in env.get("PATH", os.defpath).split(":"):
         path = f"{folder}/{program}"
-        if folder.startswith("/") and os.access(path, os.X_OK) and os.path.isfile(path):  # never one in the workspace
+        if os.access(path, os.X_OK) and os.path.isfile(path):
             return path
     raise OSError(f"{program} is not installed, or is not on PATH")
 

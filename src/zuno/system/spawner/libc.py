@@ -4,13 +4,15 @@ import ctypes
 import os
 
 CLONE_NEWNS, CLONE_NEWIPC, CLONE_NEWUSER, CLONE_NEWPID, CLONE_NEWNET = 1 << 17, 1 << 27, 1 << 28, 1 << 29, 1 << 30
-PR_SET_DUMPABLE, PR_SET_NAME, PR_SET_SECCOMP, PR_CAPBSET_DROP = 4, 15, 22, 24
+PR_SET_DUMPABLE, PR_SET_NAME, PR_CAPBSET_DROP = 4, 15, 24
 PR_SET_CHILD_SUBREAPER, PR_SET_NO_NEW_PRIVS = 36, 38
 
 # These are recent enough to have one number on every architecture.
 _NUMBERS = {
     "open_tree": 428,
     "move_mount": 429,
+    "pidfd_open": 434,
+    "pidfd_getfd": 438,
     "mount_setattr": 442,
     "landlock_create_ruleset": 444,
     "landlock_add_rule": 445,
@@ -38,10 +40,26 @@ def address(data: bytes) -> int:
     return ctypes.c_void_p.from_buffer(ctypes.c_char_p(data)).value or 0
 
 
+def read_memory(thread: int, start: int, size: int) -> bytes:
+    copy = ctypes.create_string_buffer(size)
+    here, there = (bytes((ctypes.c_size_t * 2)(place, size)) for place in (ctypes.addressof(copy), start))
+    return copy.raw[:size] if call("process_vm_readv", thread, here, 1, there, 1, 0) == size else b""
+
+
+def socket_option(socket: int, option: int) -> int:
+    value, size = ctypes.c_uint64(), ctypes.c_uint32(8)
+    call("getsockopt", socket, 1, option, ctypes.addressof(value), ctypes.addressof(size))  # SOL_SOCKET
+    return value.value
+
+
 def drop_privileges() -> None:
     """This thread and its children lose every capability, and no program that they run can regain one."""
     prctl(PR_SET_NO_NEW_PRIVS, 1)
     for capability in range(64):
         if _libc.prctl(PR_CAPBSET_DROP, ctypes.c_long(capability), 0, 0, 0):
             break  # past the last one, or this thread had none
-    call("capset", bytes((ctypes.c_uint32 * 2)(0x20080522, 0)), bytes(24))
+    set_capabilities(0)
+
+
+def set_capabilities(mask: int) -> None:
+    call("capset", bytes((ctypes.c_uint32 * 2)(0x20080522, 0)), bytes((ctypes.c_uint32 * 6)(mask, mask)))

@@ -10,7 +10,9 @@ from .libc import call
 
 _READ_ONLY, _NO_SUID, _NO_DEVICES = 1, 2, 4  # the same bits for `mount` and `mount_setattr`
 _MS_RECURSIVE_PRIVATE = 0x4000 | 0x40000
-_AT_EMPTY_PATH, _AT_RECURSIVE = 0x1000, 0x8000
+_AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH, _AT_RECURSIVE = 0x100, 0x1000, 0x8000
+_CLONE = 1 | os.O_CLOEXEC  # OPEN_TREE_CLONE
+_LINK = "/dev/.link"  # it has to exist somewhere in order to be mounted
 _private_network: list[int] = []  # the namespace that every offline view of this process shares
 
 
@@ -62,6 +64,9 @@ def mount_view(view: View) -> None:
             covers.append(_open(path))
         elif access == "hide":
             _attach(_copy("/dev/null"), path)
+        elif access.startswith("/"):
+            os.symlink(access, _LINK)
+            _attach(call("open_tree", 0, os.fsencode(_LINK), _CLONE | _AT_SYMLINK_NOFOLLOW), path)
     for cover in covers:  # only now, as the openings inside needed their mount points
         _restrict(cover, _READ_ONLY, recursive=False)
     if kept is not None:
@@ -100,7 +105,7 @@ def _mount(kind: str, path: str, options: bytes | None = None) -> None:
 def _copy(path: str) -> int:
     source = _open(path)
     try:
-        return call("open_tree", source, b"", 1 | os.O_CLOEXEC | _AT_EMPTY_PATH | _AT_RECURSIVE)  # OPEN_TREE_CLONE
+        return call("open_tree", source, b"", _CLONE | _AT_EMPTY_PATH | _AT_RECURSIVE)
     finally:
         os.close(source)
 

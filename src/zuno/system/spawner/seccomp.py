@@ -7,44 +7,72 @@ from _socket import AF_INET, AF_INET6, AF_UNIX, SOCK_SEQPACKET, SOCK_STREAM
 
 from . import libc
 
-# The audit architecture, then the numbers of socket, socketpair, add_key, request_key and keyctl.
-_MACHINES = {
-    "x86_64": (0xC000003E, 41, 53, 248, 249, 250),
-    "aarch64": (0xC00000B7, 198, 199, 217, 218, 219),
-    "riscv64": (0xC00000F3, 198, 199, 217, 218, 219),
+_ARCHITECTURES = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7, "riscv64": 0xC00000F3}  # as audit numbers them
+# The number of each call on x86-64, and on the others.
+_CALLS = {
+    "socket": (41, 198),
+    "connect": (42, 203),
+    "listen": (50, 201),
+    "socketpair": (53, 199),
+    "add_key": (248, 217),
+    "request_key": (249, 218),
+    "keyctl": (250, 219),
+    "seccomp": (317, 277),
+    "io_uring_setup": (425, 425),  # a ring can make sockets unseen
 }
-_IO_URING_SETUP = 425  # a ring can make sockets unseen
 _AF_NETLINK = 16
 _LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
 _NUMBER, _ARCHITECTURE, _FIRST_ARGUMENT, _SECOND_ARGUMENT = 0, 4, 16, 24  # offsets in seccomp_data
-_ALLOW, _FAIL = 0x7FFF0000, 0x50000
+_ALLOW, _HAND_OVER, _FAIL = 0x7FFF0000, 0x7FC00000, 0x50000
+_NEW_LISTENER, _WAIT_KILLABLE = 8, 32
 
 Instruction = tuple[int, int, int, int]  # operation, jump if true, jump if false, operand
 
 
-def restrict(*, internet: bool, unix: bool) -> None:
-    """Refuses the kernel's key store and every other family of socket, such as a virtual machine's to its host."""
-    machine = os.uname().machine
-    if machine not in _MACHINES:
+def number(call: str) -> int:
+    if (machine := os.uname().machine) not in _ARCHITECTURES:
         raise OSError(f"there is no system call filter for {machine}")
-    architecture, socket, socketpair, *key_store = _MACHINES[machine]
-    families = [_AF_NETLINK, *([AF_INET, AF_INET6] if internet else []), *([AF_UNIX] if unix else [])]
+    return _CALLS[call][machine != "x86_64"]
+
+
+def restrict(*, internet: bool, unix: str) -> None:
+    """Refuses the kernel's key store and every other family of socket, such as a virtual machine's to its host.
+
+    `unix` is "any", "connected" for no datagrams, which can be sent to any address, or "pairs" for no more than those.
+    """
     absent = (_RETURN, 0, 0, _FAIL | errno.ENOSYS)
+    program: list[Instruction] = []
+    for call in ("add_key", "request_key", "keyctl", "io_uring_setup"):
+        program += _when(number(call), [absent])
+    connected = [(_LOAD, 0, 0, _SECOND_ARGUMENT), (_AND, 0, 0, 0xF), *_allow_only([SOCK_STREAM, SOCK_SEQPACKET])]
+    local = [(_RETURN, 0, 0, _ALLOW)] if unix == "any" else connected
+    others = _allow_only([_AF_NETLINK, *([AF_INET, AF_INET6] if internet else [])])
+    families = [*(_when(AF_UNIX, local) if unix != "pairs" else ()), *others]
+    program += _when(number("socket"), [(_LOAD, 0, 0, _FIRST_ARGUMENT), *families])
+    program += _when(number("socketpair"), local)
     # Calls in the 32-bit conventions have other numbers, and would pass unseen.
-    program = [(_LOAD, 0, 0, _ARCHITECTURE), (_IF_EQUAL, 1, 0, architecture), absent]
-    program += [(_LOAD, 0, 0, _NUMBER), (_IF_AT_LEAST, 0, 1, 0x40000000), absent]
-    for number in (*key_store, _IO_URING_SETUP):
-        program += _when(number, [absent])
-    program += _when(socket, [(_LOAD, 0, 0, _FIRST_ARGUMENT), *_allow_only(families)])
-    if not unix:  # half of a datagram pair can still send to any address
-        kind = [(_LOAD, 0, 0, _SECOND_ARGUMENT), (_AND, 0, 0, 0xF)]
-        program += _when(socketpair, [*kind, *_allow_only([SOCK_STREAM, SOCK_SEQPACKET])])
-    install([*program, (_RETURN, 0, 0, _ALLOW)])
+    native = [(_LOAD, 0, 0, _ARCHITECTURE), (_IF_EQUAL, 1, 0, _ARCHITECTURES[os.uname().machine]), absent]
+    native += [(_LOAD, 0, 0, _NUMBER), (_IF_AT_LEAST, 0, 1, 0x40000000), absent]
+    install([*native, *program, (_RETURN, 0, 0, _ALLOW)])
 
 
-def install(program: list[Instruction]) -> None:
+def hand_over_connections() -> int | None:
+    """The descriptor on which each `listen` and `connect` then waits for an answer, if there can be one."""
+    program = [(_LOAD, 0, 0, _NUMBER)]
+    for call in ("listen", "connect"):
+        program += _when(number(call), [(_RETURN, 0, 0, _HAND_OVER)])
+    for flags in (_NEW_LISTENER | _WAIT_KILLABLE, _NEW_LISTENER):  # from Linux 5.19, no signal makes a call run twice
+        try:
+            return install([*program, (_RETURN, 0, 0, _ALLOW)], flags)
+        except OSError:
+            continue
+    return None
+
+
+def install(program: list[Instruction], flags: int = 0) -> int:
     code = b"".join(struct.pack("HBBI", *instruction) for instruction in program)
-    libc.prctl(libc.PR_SET_SECCOMP, 2, struct.pack("HP", len(program), libc.address(code)))  # SECCOMP_MODE_FILTER
+    described = struct.pack("HP", len(program), libc.address(code))
+    return libc.call("syscall", number("seccomp"), 1, flags, described)  # SECCOMP_SET_MODE_FILTER
 
 
 def _when(value: int, body: list[Instruction]) -> list[Instruction]:

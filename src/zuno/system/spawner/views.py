@@ -26,11 +26,11 @@ class Views:
             if self._backend == "bubblewrap":
                 raise OSError(STALE)
             self._threads.pop(view).stop()
-        if view not in self._threads:
-            self._threads[view] = _Thread(self._backend, view)
-            if len(self._threads) > MAX_VIEWS:
-                self._threads.pop(next(iter(self._threads))).stop()
-        return self._threads[view].start(launch)
+        thread = self._threads.pop(view) if view in self._threads else _Thread(self._backend, view)
+        self._threads[view] = thread
+        if len(self._threads) > MAX_VIEWS:
+            self._threads.pop(next(iter(self._threads))).stop()  # the one that has been idle longest
+        return thread.start(launch)
 
 
 class _Thread:
@@ -83,8 +83,13 @@ def _confine(backend: str, view: View) -> None:
         if not network:
             namespaces.leave_network()
         namespaces.mount_view(view)
+    switchboard = None
+    if landlock.version() < landlock.UNIX_SOCKETS:
+        from .sockets import Switchboard
+
+        switchboard = Switchboard()
     libc.drop_privileges()
+    unix = "any" if switchboard is None else "connected" if switchboard.open() else "pairs"
     alone = backend == "landlock"
     landlock.restrict(view, alone=alone)
-    # An older kernel cannot tell a command's own Unix sockets from the host's, so there it gets none.
-    seccomp.restrict(internet=network or not alone, unix=landlock.version() >= landlock.UNIX_SOCKETS)
+    seccomp.restrict(internet=network or not alone, unix=unix)

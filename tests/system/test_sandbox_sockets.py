@@ -1,0 +1,84 @@
+"""Unix sockets, on this kernel and on one from before Landlock could tell a command's own from the host's."""
+
+import shlex
+import shutil
+import socket
+import sys
+from pathlib import Path
+
+import pytest
+
+from zuno.system import process, spawner
+
+confined = pytest.mark.parametrize("box", ["namespaces", "bubblewrap", "landlock"], indirect=True)
+OWN = """
+import multiprocessing, os, socket, tempfile
+
+if __name__ == "__main__":
+    with multiprocessing.get_context("forkserver").Manager() as manager:
+        assert manager.list([1])[0] == 1
+    os.mkdir("deep"), os.chdir("deep")
+    for address in ("relative", tempfile.mktemp(), f"\\0own{os.urandom(4).hex()}"):
+        with socket.create_server(address, family=socket.AF_UNIX) as server, socket.socket(socket.AF_UNIX) as client:
+            client.connect(address)
+            client.send(b"hi")
+            assert server.accept()[0].recv(2) == b"hi"
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        socket.create_connection(server.getsockname(), timeout=5)
+    for address in ("relative", "missing"):
+        print(os.strerror(socket.socket(socket.AF_UNIX).connect_ex(address)))
+"""
+REACH = """
+import os, socket
+def tries(address, kind=socket.SOCK_STREAM):
+    try:
+        socket.socket(socket.AF_UNIX, kind).connect(address)
+        print("reached", repr(address))
+    except OSError:
+        pass
+own = socket.create_server("own", family=socket.AF_UNIX)
+tries("../outside"), tries("inside"), tries("../datagrams", socket.SOCK_DGRAM), tries("\\0" + os.getcwd())
+os.symlink("../outside", "link"), tries("link")
+os.rename("inside", "own"), tries("own")
+"""
+
+
+@pytest.fixture(params=["this kernel", "Linux 6.8"], autouse=True)
+def kernel(request, tmp_path_factory, monkeypatch):
+    if request.param != "this kernel":
+        folder = tmp_path_factory.mktemp("kernel")
+        shutil.copytree(Path(spawner.__file__).parent, folder / "spawner")
+        with (folder / "spawner/landlock.py").open("a") as source:
+            source.write("\nreal = version\nversion = lambda: min(real(), 4)\n")
+        monkeypatch.setattr(process, "__file__", str(folder / "process.py"))
+        monkeypatch.setattr("zuno.system.sandbox.plan.__file__", str(folder / "plan.py"))
+
+
+@confined
+async def test_a_command_has_unix_sockets_of_its_own(box):
+    box.confine(network=True)
+    (box.root / "own.py").write_text(OWN)
+    short = "TMPDIR=/dev/shm"  # a test's own temp folder leaves no room in a socket's address
+    assert await box.out(f"{short} {sys.executable} own.py") == "Connection refused\nNo such file or directory\n"
+
+
+@confined
+async def test_the_hosts_sockets_are_out_of_reach_even_in_the_workspace(box, monkeypatch):
+    box.confine(network=True)
+    monkeypatch.chdir(box.folder)
+    with (
+        socket.create_server("outside", family=socket.AF_UNIX),
+        socket.create_server("work/inside", family=socket.AF_UNIX),
+        socket.create_server(f"\0{box.root}", family=socket.AF_UNIX),
+        socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as datagrams,
+    ):
+        datagrams.bind("datagrams")
+        assert await box.out(shlex.join([sys.executable, "-ISc", REACH])) == ""
+
+
+async def test_the_next_command_reaches_a_server_on_a_unix_socket(box):
+    python = f'{sys.executable} -ISc "import os, socket as s, time; '
+    await box.out(
+        f"{python}a = s.create_server('/tmp/db', family=s.AF_UNIX); os.fork() or time.sleep(30)\" >/dev/null 2>&1"
+    )
+    await box.out(f"{python}s.socket(s.AF_UNIX).connect('/tmp/db')\"")
