@@ -19,8 +19,9 @@ _MCP_KEYS = {"local": ("command", "cwd", "environment"), "remote": ("url", "head
 def check_consistency(settings: Settings) -> None:
     config = settings.config
     if config.preset is not None and config.preset not in config.presets:
-        fix = choices(config.preset, config.presets)
-        raise settings.mistake(("preset",), f"is {quote(config.preset)}, which is not among the presets. {fix}")
+        made = settings.substitutions.get(("preset",))  # what that stood for could be a secret
+        name, fix = made.written if made else config.preset, choices(config.preset, config.presets)
+        raise settings.mistake(("preset",), f"is {quote(name)}, which is not among the presets. {fix}")
     for name, provider in config.provider.items():
         if "/" in name:
             raise settings.mistake(("provider", name), 'cannot have "/" in its name, which ends it in provider/model.')

@@ -1,62 +1,78 @@
 """Which parts of the configuration are secret, so that they stay out of logs and off the screen."""
 
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 
 import msgspec
 
+from zuno.config.credentials import entries
 from zuno.config.settings import Settings
-from zuno.config.tree import Key, map_strings
+from zuno.config.tree import Key, lookup, map_strings, strings
+from zuno.core.errors import ConfigError
 from zuno.core.messages import Json
 
 MASK = "***"
-_SECRET_WORDS = ("key", "token", "secret", "password", "auth", "cookie", "credential", "signature")
-_OPEN_PARTS = ("options", "headers", "variants", "environment", "env")
-_URL_SECRET = r"(?<=://)[^/\s]+(?=@)|(?<=[?&])([^=&#\s?]+=)[^&#\s]+"  # credentials before the host; query values
+_SHORTEST = 12  # of a value that is only presumed secret
+_SECRET_NAME = r"key|token(?!s)|secret|passw|passphrase|cookie|credential|signature|auth(?!or(?!iz))"
+_SECRET_NAME += r"|(?:\b|_)(?:pass|pat|dsn|jwt)\b"
+_OPEN_PARTS = ("options", "headers", "variants", "environment", "env", "initialization")
+_SENT_PARTS = ("headers", "environment", "env")  # whatever its name, a value here may be a credential
+_USERINFO = r"(?<=://)[^/\s]+(?=@)"
+_QUERY = r"(?<=[?&])([^=&#\s?]+=)([^&#\s]+)"
 
 
 def masked(settings: Settings) -> Json:
     """The merged configuration for printing. Substituted values are shown as written, and rules in their order."""
+    data: Json = msgspec.to_builtins(settings.config)
 
     def mask(key: Key, text: str) -> str:
         made = settings.substitutions.get(key)
-        if _is_secret(key) or "headers" in key[2:] or _is_secret_argument(settings, key):
-            only_references = made and re.fullmatch(r"(\w+ )?\{(env|file):[^{}]+\}", made.written)
+        if _is_secret(key) or _is_sent(key) or _secret_argument(data, key):
+            only_references = made and re.fullmatch(r"([\w-]+[ =]|[\w-]+: )*\{(env|file):[^{}]+\}", made.written)
             return made.written if made and only_references else MASK
-        text = made.written if made else text
-        return re.sub(_URL_SECRET, rf"\1{MASK}", text) if _is_url(text) else text
+        return masked_urls(made.written if made else text)
 
-    data: Json = map_strings(msgspec.to_builtins(settings.config), mask)
-    agents = ((agent, settings.agent_rules.get(name, ())) for name, agent in data.get("agents", {}).items())
-    for scope, rules in ((data, settings.rules), *agents):
+    shown: Json = map_strings(data, mask)
+    agents = ((agent, settings.agent_rules.get(name, ())) for name, agent in shown.get("agents", {}).items())
+    for scope, rules in ((shown, settings.rules), *agents):
         if rules:
             scope["permission"]["rules"] = [msgspec.structs.asdict(rule) for rule in rules]
         elif not scope["permission"]:
             del scope["permission"]
-    return data
+    return shown
+
+
+def masked_urls(text: str) -> str:
+    """Without the credentials before a URL's host, or the values in its query."""
+    return re.sub(_QUERY, rf"\1{MASK}", re.sub(_USERINFO, MASK, text)) if "://" in text else text
 
 
 def configured_secrets(settings: Settings) -> set[str]:
-    """The secret values in every layer, whether or not a stronger one has replaced them."""
-    found: set[str] = set()
-
-    def note(key: Key, text: str) -> str:
-        if _is_secret(key) and not (key in made and made[key].problem):
-            found.update((text, text.rpartition(" ")[2]))  # also without a scheme such as "Bearer"
-        elif "@" in text and _is_url(text):
-            found.update(re.findall(r"://(?:[^/:\s]*:)?([^/\s]+)@", text))
-        if "?" in text and _is_url(text):
-            found.update(value for name, value in re.findall(r"[?&]([\w-]+)=([^&#]+)", text) if _sounds_secret(name))
-        return text
-
+    """Those in the environment, those that are stored, and those in every layer, even if a stronger one won."""
+    found = {settings.env.get("ZUNO_SERVER_PASSWORD", "")}
+    for name, value in settings.env.items():
+        if name.upper().endswith("_PROXY"):
+            found.update(_in_urls(value))
+        elif _sounds_secret(name) and _could_be_secret(value):
+            found.add(value.strip())
+    with suppress(ConfigError):  # whoever needs one of them reports that
+        stored = strings(entries(settings))
+        found.update(text for key, text in stored if key[-1] in ("key", "access", "refresh", "clientSecret"))
     for layer in settings.layers:
-        made = layer.substitutions
-        map_strings(layer.data, note)
-        found.update(value for key, one in made.items() for name, value in one.values.items() if _holds(key, name))
-    for name, server in settings.config.mcp.items():
-        for index, word in enumerate(server.command):
-            if _is_secret_argument(settings, ("mcp", name, "command", index)):
-                found.add(word.partition("=")[2] if word.startswith("-") else word)
-    return found
+        for key, text in strings(layer.data):
+            made = layer.substitutions.get(key)
+            if made and made.problem:
+                continue
+            if value := text if _is_secret(key) else _secret_argument(layer.data, key):
+                found.update((value, value.rpartition(" ")[2]))  # also without a scheme such as "Bearer"
+            elif _is_sent(key) and not _sounds_public(str(key[-1])):
+                found.update(filter(_could_be_secret, text.split()))
+            found.update(_in_urls(text))
+            for name, value in made.values.items() if made else ():
+                if _holds(key, name) or (_is_in_address(key, text, value) and _could_be_secret(value)):
+                    found.add(value)
+    return found - {""}
 
 
 def secret_variables(settings: Settings) -> set[str]:
@@ -72,26 +88,59 @@ def _holds(key: Key, reference: str) -> bool:
 def _is_secret(key: Key) -> bool:
     """Secrets are told by their names, and only in the parts whose names the user chooses."""
     below = key[2:]
-    if key[:1] == ("mcp",) and below[:1] == ("oauth",):
+    if key[0] == "mcp" and below[:1] == ("oauth",):
         return below[1:] == ("clientSecret",)
-    start = next((depth for depth, name in enumerate(below) if name in _OPEN_PARTS), len(below))
-    return any(isinstance(name, str) and _sounds_secret(name) for name in below[start + 1 :])
+    if key[0] != "plugins":
+        below = below[next((depth + 1 for depth, name in enumerate(below) if name in _OPEN_PARTS), len(below)) :]
+    return any(isinstance(name, str) and _sounds_secret(name) for name in below)
 
 
-def _is_secret_argument(settings: Settings, key: Key) -> bool:
-    """In a server's command: `--api-key VALUE` or `--api-key=VALUE`."""
+def _is_sent(key: Key) -> bool:
+    return len(key) > 3 and key[-2] in _SENT_PARTS and isinstance(key[-1], str)
+
+
+def _is_in_address(key: Key, text: str, value: str) -> bool:
+    """After the host, where some services take their key."""
+    path = text.partition("://")[2].partition("/")[2]
+    return key[0] in ("provider", "mcp", "web_search", "instructions") and value in path
+
+
+def _secret_argument(data: Json, key: Key) -> str:
+    """In a program's command: the value of `--api-key VALUE`, `--api-key=VALUE` or `"Authorization: VALUE"`."""
     match key:
-        case ("mcp", str(server), "command", int(index)) if index:
-            before, word = settings.config.mcp[server].command[index - 1 : index + 1]
-            flag = word.partition("=")[0] if "=" in word and not _is_url(word) else ""
-            return _sounds_secret(flag) or (before.startswith("-") and "=" not in before and _sounds_secret(before))
-    return False
+        case (_, _, "command", int(index)) if index:
+            before, word = lookup(data, key[:3])[index - 1 : index + 1]
+            if (named := re.match(r"(?s)([\w-]+)(?:=|: ?)(?!//)(.+)", word)) and _sounds_secret(named[1]):
+                return str(named[2])
+            if before.startswith("-") and "=" not in before and _sounds_secret(before) and not word.startswith("--"):
+                return str(word)
+    return ""
+
+
+def _in_urls(text: str) -> Iterator[str]:
+    if "://" not in text or not ("@" in text or "?" in text):
+        return
+    from base64 import b64encode
+    from urllib.parse import unquote
+
+    for userinfo in re.findall(_USERINFO, text):
+        user, _, password = userinfo.partition(":")
+        if secret := password or (user if len(user) >= _SHORTEST else ""):
+            yield from (secret, unquote(secret), b64encode(unquote(f"{user}:{password}").encode()).decode())
+    for name, value in re.findall(_QUERY, text):
+        if _sounds_secret(name) or (_could_be_secret(value) and not _sounds_public(name)):
+            yield from (value, unquote(value))
+
+
+def _could_be_secret(value: str) -> bool:
+    """Long, and a mix of letters and digits. Masking a path, an address or a date would only garble the text."""
+    mixed = any(map(str.isdigit, value)) and any(map(str.isalpha, value))
+    return mixed and len(value) >= _SHORTEST and not value.startswith(("/", "~", ".")) and "://" not in value
 
 
 def _sounds_secret(name: str) -> bool:
-    name = name.lower().replace("tokens", "")  # a count, as in maxTokensField
-    return any(word in name for word in _SECRET_WORDS)
+    return re.search(_SECRET_NAME, name.lower()) is not None
 
 
-def _is_url(text: str) -> bool:
-    return text.partition("://")[0].isalpha() and "://" in text
+def _sounds_public(name: str) -> bool:
+    return any(word in name.lower() for word in ("model", "version", "region", "beta"))

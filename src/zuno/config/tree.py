@@ -1,6 +1,6 @@
 """Configuration as plain data: paths into it, and merging."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -43,6 +43,14 @@ def map_strings(tree: Any, change: Callable[[Key, str], str], key: Key = ()) -> 
     if isinstance(tree, list | tuple):
         return [map_strings(value, change, (*key, index)) for index, value in enumerate(tree)]
     return change(key, tree) if isinstance(tree, str) else tree
+
+
+def strings(tree: Any, key: Key = ()) -> Iterator[tuple[Key, str]]:
+    if isinstance(tree, str):
+        yield key, tree
+    elif isinstance(tree, dict | list | tuple):
+        for name, value in tree.items() if isinstance(tree, dict) else enumerate(tree):
+            yield from strings(value, (*key, name))
 
 
 def quote(text: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 from zuno.config.layers import Layer
 from zuno.config.schema import AgentConfig, Concurrency, Config, SandboxConfig, ToolOutput
 from zuno.config.substitution import references
-from zuno.config.tree import ABSENT, Key, lookup, map_strings, spell
+from zuno.config.tree import ABSENT, Key, lookup, spell, strings
 from zuno.core.messages import Json
 
 # Given the project's value and the user's, if any: the value that applies, or ABSENT.
@@ -52,7 +52,7 @@ _DESCRIPTIVE = ("description", "prompt", "hidden", "color", "model", "reasoning"
 _DEFINITIONS = (("workflows",), ("councils",), ("command",), ("references",))
 
 # "*" stands for any name.
-_SAFE: Json = {
+POLICIES: Json = {
     "$schema": _free,
     "default_agent": lambda value, users: value if value == (users or "orchestrator") else ABSENT,  # changes nothing
     "model": _free,
@@ -116,7 +116,7 @@ def drop_indirect(layer: Layer) -> None:
                 kept[name] = [ref for ref in value if not _is_local(ref)]
             elif isinstance(value, dict) and not (whole and _refers(value)):
                 # Other keys may name a preset or an agent that held nothing but such routes.
-                named = key in (("presets",), ("agents",)) and any(map(_is_local, _strings(value)))
+                named = key in (("presets",), ("agents",)) and any(_is_local(text) for _, text in strings(value))
                 if (members := plain(value, (*key, name))) or not value or named:
                     kept[name] = members
             elif value is None or _refers(value):
@@ -146,7 +146,7 @@ def restrict(layer: Layer, users: Json) -> None:
             layer.ignored.append(key)
         return kept
 
-    layer.data = safe(layer.data, _SAFE, ())
+    layer.data = safe(layer.data, POLICIES, ())
 
 
 def notice(layer: Layer) -> list[str]:
@@ -178,15 +178,4 @@ def _is_dropped(model: Any) -> bool:
 
 
 def _refers(value: Any) -> bool:
-    return any(map(references, _strings(value)))
-
-
-def _strings(value: Any) -> list[str]:
-    found: list[str] = []
-
-    def note(key: Key, text: str) -> str:
-        found.append(text)
-        return text
-
-    map_strings(value, note)
-    return found
+    return any(references(text) for _, text in strings(value))

@@ -19,7 +19,7 @@ _attached: dict[logging.Logger, list["JsonLog"]] = {}
 
 
 def redact(text: str, secrets: Iterable[str]) -> str:
-    for secret in secrets:
+    for secret in sorted(secrets, key=len, reverse=True):  # one may hold another
         if len(secret) >= 4:  # a shorter one is a placeholder, and masking it would garble the text
             text = text.replace(secret, "***")
     return re.sub(_SECRET_SHAPES, "***", text)

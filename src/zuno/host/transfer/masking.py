@@ -24,7 +24,7 @@ class Masker:
     def __init__(self, *places: Settings) -> None:
         known = {secret for place in places for secret in (*Catalog(place).secrets(), *_withheld(place))}
         known |= {json.encode(secret).decode()[1:-1] for secret in known}  # as a call's arguments spell them
-        self._secrets = sorted(known, key=len, reverse=True)  # one may hold another
+        self._secrets = known
         starts = {secret[:end] for secret in known for end in range(SHORTEST, min(len(secret), 200))}
         self._starts = tuple(sorted(starts, key=len, reverse=True))
 
