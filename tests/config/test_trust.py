@@ -169,6 +169,34 @@ def test_changing_what_was_accepted_ends_the_trust(machine, name):
     assert machine.load().config.shell is None
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"hooks": {"h": {"event": "prompt", "command": ["sh", "-c", "tools/run --quiet notes.db"]}}},
+        {"mcp": {"m": {"command": ["python", "serve.py", "../notes.db"], "cwd": "tools"}}},
+    ],
+)
+def test_trust_covers_the_scripts_that_are_run_but_not_their_data(machine, settings):
+    machine.project(settings)
+    for name in ("tools/run", "tools/serve.py"):
+        machine.project("#!/bin/sh\n" if name == "tools/run" else "pass\n", name)
+    machine.project("old", "notes.db")
+    _, script = trust(machine)
+    machine.project("new", "notes.db")
+    assert machine.load().trusted
+    machine.project("#!/bin/sh\nother\n", script)
+    assert not machine.load().trusted
+
+
+def test_a_download_below_a_repository_of_dotfiles_names_nothing_else_in_it(machine):
+    machine.write(machine.home / ".git/HEAD", "")
+    machine.write(machine.home / "private.md", "private")
+    named = {"references": {"keys": "~/.ssh", "docs": "./docs"}, "instructions": ["../private.md"]}
+    machine.cwd = machine.write(machine.home / "download/zuno.json", named).parent
+    config = machine.load().config
+    assert (list(config.references), config.instructions) == (["docs"], ())
+
+
 def test_deleting_the_tighter_of_two_trusted_files_does_not_free_the_other(machine):
     machine.project({"permission": {"mode": "allow_all"}})
     tighter = machine.project({"permission": {"mode": "standard"}}, ".zuno/zuno.json")

@@ -93,7 +93,9 @@ class _Anchors:
 
     def _admits(self, key: Key, path: Path) -> bool:
         layer, worktree = self._layer, self._paths.worktree
-        if path.is_relative_to(worktree) and stays_within(path, worktree):
+        # Below a home folder that is a repository of dotfiles, a download has no claim to all of that.
+        own = layer.base if not layer.trusted and self._paths.home.resolve().is_relative_to(worktree) else worktree
+        if path.is_relative_to(own) and stays_within(path, own):
             return True
         if not layer.trusted:
             layer.ignored.append(key)

@@ -1,7 +1,8 @@
 """The user's trust in a project's files, which holds only for the content that was accepted."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
@@ -12,11 +13,15 @@ from zuno.config.files import read_text, replace_text
 from zuno.config.layers import MANIFEST, discover
 from zuno.config.paths import Paths
 from zuno.config.substitution import referenced_file, references, substitute
+from zuno.config.tree import lookup
 from zuno.core.errors import ConfigError
+from zuno.core.messages import Json
+
+_SCRIPT_SUFFIXES = (".sh", ".bash", ".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".php")
 
 
 def trust_project(paths: Paths, env: Mapping[str, str]) -> list[str]:
-    """Accepts the project's layers as they are now, with the files of the project that they pull in. Returns them."""
+    """Accepts the project's layers as they are now, with the files that they pull in or run. Returns them."""
     read = cache(read_text)
     records: dict[Path, dict[str, str]] = {folder: {} for folder in paths.project_folders}
     for layer in discover(paths, env):
@@ -25,16 +30,45 @@ def trust_project(paths: Paths, env: Mapping[str, str]) -> list[str]:
         layer.read(read)
         if layer.extension:
             _package_digest(layer.file, read(layer.file))  # which says what stands in the way
-        _, made = substitute(layer.data, env, layer.file.parent, paths.home, read)
+        data, made = substitute(layer.data, env, layer.file.parent, paths.home, read)
         named = (argument for one in made.values() for kind, argument in references(one.written) if kind == "file")
         included = (referenced_file(argument, layer.file.parent, paths.home) for argument in named)
-        own = [file for file in included if Path(os.path.normpath(file)).is_relative_to(paths.worktree)]
+        own = [
+            file
+            for file in (*included, *_scripts(data, layer.base, paths.worktree))
+            if Path(os.path.normpath(file)).is_relative_to(paths.worktree)
+        ]
         records[layer.base] |= {str(file): _digest(file, read) for file in (layer.file, *own)}
     distrust_project(paths, env)
     for folder, digests in records.items():
         if digests:
             replace_text(_record(paths, folder), msgspec.json.encode(digests).decode())
     return [file for digests in records.values() for file in digests]
+
+
+def _scripts(data: Json, base: Path, worktree: Path) -> Iterator[Path]:
+    """The scripts that a layer names to be run outside the sandbox, without the data that they are given."""
+    commands = [(data.get("shell"), "")]
+    for section in ("mcp", "hooks", "productAgent"):
+        entries = data[section].values() if isinstance(data.get(section), dict) else ()
+        commands += [(lookup(entry, ["command"]), lookup(entry, ["cwd"])) for entry in entries]
+    for command, cwd in commands:
+        folder = base / cwd if cwd and isinstance(cwd, str) else worktree
+        words = [word for part in (command if isinstance(command, list) else [command]) for word in _words(part)]
+        for file in (Path(os.path.normpath(folder / word)) for word in words):
+            if os.path.isfile(file) and (file.suffix in _SCRIPT_SUFFIXES or _has_shebang(file)):
+                yield file
+
+
+def _words(argument: object) -> list[str]:
+    """It may be a script for `sh -c`."""
+    return [argument, *argument.split()] if isinstance(argument, str) else []
+
+
+def _has_shebang(file: Path) -> bool:
+    with suppress(OSError), file.open("rb") as stream:
+        return stream.read(2) == b"#!"
+    return False
 
 
 def distrust_project(paths: Paths, env: Mapping[str, str]) -> list[str]:

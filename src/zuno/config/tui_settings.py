@@ -1,5 +1,6 @@
 """The terminal application's own settings, in `tui.json` or `tui.jsonc`."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -26,16 +27,17 @@ class TuiSettings(Section, frozen=True):
     attention: bool = True  # ring the bell when an agent waits and the terminal is not in front
 
 
-def tui_files(paths: Paths) -> list[Path]:
-    """Weakest first. None of the settings gives authority, so a project's need no trust."""
+def tui_files(paths: Paths, env: Mapping[str, str] = {}) -> list[Path]:
+    """Weakest first."""
     projects = (folder / ".zuno" / name for folder in paths.project_folders for name in NAMES)
     files = (*(paths.config / name for name in NAMES), *(one for one in projects if stays_within(one, paths.worktree)))
-    return [file for file in files if file.exists()]
+    named = [Path(value).absolute()] if (value := env.get("ZUNO_TUI_CONFIG")) else []
+    return [*(file for file in files if file.exists()), *named]
 
 
-def load_tui_settings(paths: Paths) -> TuiSettings:
+def load_tui_settings(paths: Paths, env: Mapping[str, str] = {}) -> TuiSettings:
     merged: Json = {}
-    for file in tui_files(paths):
+    for file in tui_files(paths, env):
         data = jsonc.parse(read_text(file), str(file))
         try:
             conform(TuiSettings, data, partial=True)

@@ -64,7 +64,7 @@ class Spawner:
         self, argv: Sequence[str], env: Mapping[str, str], cwd: Path, streams: Sequence[int], view: View | None = None
     ) -> "Child":
         """`streams` are its input, which may be left out, its output and its error. The caller closes its copies."""
-        request = marshal.dumps((list(argv), dict(env), str(cwd), view))
+        request = marshal.dumps((list(argv), _with_absolute_path(env), str(cwd), view))
         ours, theirs = socket.socketpair()
         ours.setblocking(False)
         try:
@@ -99,6 +99,12 @@ class Spawner:
                 return
             except BlockingIOError:
                 await asyncio.sleep(0.001)
+
+
+def _with_absolute_path(env: Mapping[str, str]) -> dict[str, str]:
+    """A relative or empty entry of PATH would let the project stand in for `git`, or for a script's interpreter."""
+    folders = [folder for folder in env.get("PATH", "").split(":") if folder.startswith("/")]
+    return {**env, "PATH": ":".join(folders) or os.defpath} if "PATH" in env else dict(env)
 
 
 class Child:
