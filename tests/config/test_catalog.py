@@ -123,7 +123,7 @@ def test_secrets_are_known_and_never_printed(machine):
     machine.user({"provider": {"keyless": lab}, "permission": {"rules": {"shell": "ask"}}})
     catalog = machine.catalog()
     assert {f"hush-{number}" for number in range(1, 9)} <= catalog.secrets()
-    assert all("hush" in secret for secret in catalog.secrets())
+    assert {secret for secret in catalog.secrets() if "hush" not in secret} == {"bWU6aHVzaC02"}  # as Basic spells one
     assert {"GROQ_API_KEY", "ANTHROPIC_API_KEY", "LAB_KEY", "MY_PASS"} <= catalog.key_variables()
     assert "REGION" not in catalog.key_variables()
     shown = json.dumps(masked(catalog.settings))

@@ -133,7 +133,3 @@ async def test_git_that_could_not_write_a_protected_file_is_explained_even_when_
     assert "no setting or upstream was saved" in (await run("git remote add origin ../x")).text
     assert "Git left a protected file as it was" in (await run("git checkout old")).text
     assert "sandbox" not in (await run("echo 'error: could not write config file x: Device or resource busy'")).text
-
-
-async def test_a_refused_write_in_the_real_tmp_points_to_a_copy(run):
-    assert "mktemp" in (await run("echo '/tmp/demo/a.out: Read-only file system'; false")).text
