@@ -184,6 +184,20 @@ def test_a_list_needs_no_event_loop(project, command):
     assert (result.returncode, "sqlite3" in result.stderr, "asyncio" in result.stderr) == (0, True, False)
 
 
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [(["sesion"], 'Did you mean "session"?'), (["fix the test"], "put `run` before it"), (["job"], "Cancel a job")],
+)
+def test_a_wrong_or_missing_command_is_met_with_advice(project, words, advice):
+    assert advice in project.zuno(*words, status=2).stderr
+
+
+def test_the_team_and_its_councils_are_listed_before_any_model_is_set_up(project):
+    project.config = {}
+    assert "one of these" not in project.zuno("agent", "list").stdout
+    assert "decision-review  oracle" in project.zuno("council", "list").stdout
+
+
 def test_help_and_version_need_no_event_loop():
     for flag in ("--help", "--version"):
         result = subprocess.run(

@@ -8,7 +8,7 @@ from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any
 
-from zuno.cli.main import Parser, add_global_options
+from zuno.cli.main import add_global_options
 from zuno.cli.terminal import emit, warn
 from zuno.core.errors import ConfigError, ZunoError
 from zuno.core.events import Notice
@@ -50,10 +50,10 @@ def _check_words(args: Namespace) -> None:
 
 def subcommands(parser: ArgumentParser) -> Callable[[str, Handler], ArgumentParser]:
     """Returns a function that adds one. Its handler's docstring is its help."""
-    group = parser.add_subparsers(required=True, metavar="COMMAND", parser_class=Parser)  # type: ignore[call-overload]
+    group = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def add(name: str, handler: Handler) -> ArgumentParser:
-        command: ArgumentParser = group.add_parser(name, help=handler.__doc__, description=handler.__doc__)
+        command = group.add_parser(name, help=handler.__doc__, description=handler.__doc__)
         command.set_defaults(handler=handler)
         add_global_options(command)
         return command

@@ -2,7 +2,8 @@ from argparse import ArgumentParser, Namespace
 
 from zuno.cli.common import options_of, subcommands
 from zuno.cli.direct import add_direct_options, run_directly
-from zuno.cli.terminal import say
+from zuno.cli.terminal import say, warn
+from zuno.core.errors import ConfigError
 from zuno.host.explain import member_route
 from zuno.host.host import Host
 from zuno.orchestration.council import quorum_of
@@ -17,11 +18,16 @@ def configure(parser: ArgumentParser) -> None:
 async def list_councils(args: Namespace) -> None:
     """List the councils, with each seat's route."""
     async with Host.open(options_of(args)) as host:
-        resolution = host.resolve()
+        try:
+            resolution = host.resolve()
+        except ConfigError as error:  # the councils are the same with no model
+            resolution = None
+            warn(str(error))
         for name, council in host.team.resolver.templates.councils.items():
             say(f"{name}: quorum {quorum_of(council)} of {len(council.seats)}. {council.description}".rstrip())
             for seat in council.seats:
-                say(f"  {seat.id}  {member_route(host, resolution, seat)}")
+                who = member_route(host, resolution, seat) if resolution else seat.agent or seat.category
+                say(f"  {seat.id}  {who}")
 
 
 async def run(args: Namespace) -> int:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from zuno import __version__
 
@@ -38,7 +38,17 @@ COMMANDS = {
     "debug": "Explain routes, tools, permissions, the sandbox and prompts",
     "completion": "Print a completion script for bash, zsh or fish",
 }
-Parser = partial(ArgumentParser, formatter_class=partial(RawDescriptionHelpFormatter, width=100), allow_abbrev=False)
+
+
+class Parser(ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options, formatter_class=partial(RawDescriptionHelpFormatter, width=100), allow_abbrev=False)
+
+    def error(self, message: str) -> NoReturn:
+        """The usage line would bury the mistake under the options."""
+        if message.endswith("required: COMMAND"):
+            self.exit(2, self.format_help())
+        self.exit(2, f"error: {message}\nSee `{self.prog} --help`.\n")
 
 
 def main() -> NoReturn:
@@ -84,10 +94,15 @@ def _parse(argv: list[str]) -> Namespace:
     )
     top.add_argument("-v", "--version", action="version", version=f"zuno {__version__}")
     add_global_options(top)
-    top.add_argument("command", choices=COMMANDS, metavar="COMMAND", help="see below")
+    top.add_argument("command", metavar="COMMAND", help="see below")
     top.add_argument("rest", nargs=REMAINDER, help=SUPPRESS)
     argv = _with_command(argv)
     chosen = top.parse_args(argv)
+    if chosen.command not in COMMANDS:
+        from zuno.core.text import choices
+
+        advice = f"{choices(chosen.command, COMMANDS)}\nTo give a task, put `run` before it."
+        top.error(f"There is no command {chosen.command!r}. {advice}")
     module = import_module(f"zuno.cli.{chosen.command}")
     parser = Parser(prog=f"zuno {chosen.command}", description=COMMANDS[chosen.command] + ".")
     add_global_options(parser)

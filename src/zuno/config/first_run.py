@@ -16,6 +16,7 @@ DEFAULTS = {
 NO_MODEL_HELP = f"""\
 Zuno has no model to work with. Do one of these:
   - Set one of {", ".join(variable for variable, _, _ in DEFAULTS.values())}.
+  - Store a key or log in: zuno providers login PROVIDER.
   - Use a model on this machine: -m ollama/NAME, -m lmstudio/NAME or -m local/REPO.
   - Set another provider's key and name its model: -m provider/model. `zuno models` lists them.
   - Describe your own endpoint under "provider" in ~/.config/zuno/zuno.json."""

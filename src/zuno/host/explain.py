@@ -49,7 +49,7 @@ def explain_team(host: Host, preset: str | None = None) -> list[Json]:
         try:
             resolution = resolve_agent(host, agent.name, preset)
         except ConfigError as error:
-            facts["notes"] = ["no model: " + str(error).partition("\n")[0]]
+            facts["notes"] = [str(error).partition("\n")[0].removesuffix(" Do one of these:")]
         else:
             routed, delegating = resolution.routed, "task" in resolution.tools
             facts |= {"model": f"{route_in_words(routed)}, by {routed.source}", "tools": resolution.tools}
