@@ -16,6 +16,7 @@ from PIL import Image
 from support.model_server import Answer, Call
 from support.project import ASIDE, RETRY_NOW, edit, node, read, said, shell, task, until, write
 
+from zuno.acp.rpc import MAX_LINE_BYTES
 from zuno.core.requests import Reply
 
 
@@ -354,6 +355,17 @@ async def test_unsaved_text_is_what_is_read_and_is_never_overwritten(project, ed
         assert notes.read_text() == "the answer is 43\ntyped\nmore\n"
 
 
+async def test_a_new_command_is_offered_in_an_open_session(project, editor, home):
+    (folder := home / ".config/zuno/commands").mkdir(parents=True)
+    async with editor() as zed:
+        await zed.new()
+        await zed.say()
+        (folder / "greet.md").write_text("Say hello")
+        await until(lambda: "greet" in str(zed.updates("available_commands_update")[-1]))
+        assert (await zed.say("/greet"), zed.text()) == ("end_turn", "donedone")
+    assert said(project.sent("root")[-1]).endswith("Say hello")
+
+
 def test_only_protocol_goes_to_stdout_and_check_tells_whether_a_session_could_start(project):
     process = project.start("acp", "--print-logs", "--log-level", "debug", stdin=-1)
     opening = {"cwd": str(project.root), "mcpServers": []}
@@ -366,7 +378,15 @@ def test_only_protocol_goes_to_stdout_and_check_tells_whether_a_session_could_st
         )
         return next(message for message in map(json.loads, process.stdout) if message.get("id") == number)
 
-    print("not JSON", file=process.stdin)
+    for line, code in {
+        "not JSON": -32700,
+        "[" * 100_000: -32700,
+        "[]": -32600,
+        " " * MAX_LINE_BYTES + "{}": -32600,
+    }.items():
+        print(line, file=process.stdin, flush=True)
+        assert json.loads(process.stdout.readline())["error"]["code"] == code
+    assert call(0, "session/fork", {})["error"]["code"] == -32601
     assert call(1, "initialize", {"protocolVersion": 99})["result"]["protocolVersion"] == 1
     assert call(2, "session/new", {})["error"]["code"] == -32602
     session = call(3, "session/new", opening)["result"]["sessionId"]

@@ -5,6 +5,8 @@ from contextlib import AsyncExitStack, asynccontextmanager
 import httpx2
 import pytest
 
+from zuno.host.connection import Connection
+from zuno.host.options import Options
 from zuno.server.access import Access
 from zuno.server.backend import Backend
 from zuno.server.listener import address_of, bind, serving
@@ -87,8 +89,10 @@ async def serve(project):
     async with AsyncExitStack() as stack:
 
         async def start(**options):
-            host = await stack.enter_async_context(project.open(attended=True, **options))
-            backend, listening = Backend(host, Access(PASSWORD)), bind("127.0.0.1", 0, loopback_only=True)
+            project.save()
+            options = Options(**{"cwd": project.root, "env": project.env, **options})
+            connection = await stack.enter_async_context(Connection(options))
+            backend, listening = Backend(connection, Access(PASSWORD)), bind("127.0.0.1", 0, loopback_only=True)
             await stack.enter_async_context(serving(backend, listening))
             url, limits = address_of(listening), httpx2.Limits(max_connections=None)
             # Without `verify`, each client would load the certificates that plain HTTP never needs.

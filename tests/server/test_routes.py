@@ -1,3 +1,4 @@
+import asyncio
 import base64
 import io
 import json
@@ -11,7 +12,10 @@ from support.model_server import Answer, Call
 from support.project import KEY, after, edit, node, read, said, task, until, write
 
 from zuno.core.requests import Reply
+from zuno.learning import retrieval
 from zuno.server.routing import MAX_BODY_BYTES
+from zuno.store.experiences import Experience, Experiences
+from zuno.system import watcher
 
 
 async def test_a_prompt_is_worked_on_and_can_be_read_back(project, served):
@@ -254,3 +258,59 @@ async def test_pruning_previews_needs_apply_and_spares_what_works(project, serve
     assert [one["id"] for one in await served.get("session", archived=True)] == [second[8:]]
     assert await served.post("session/prune", olderThan=0, action="delete", apply=True) == {"count": 1}
     assert [one["id"] for one in await served.get("session")] == [working[8:]]
+
+
+async def test_a_session_shows_what_it_taught_and_can_be_kept_from_memory(project, serve):
+    remember = Call(
+        "memory_propose",
+        {"target": "project", "action": "add", "content": "Tabs, not spaces", "reason": "said", "confidence": 1},
+    )
+    project.script("root", remember, "done")
+    served = await serve()
+    session, store = await served.run(), served.host.store
+    async with store.transaction():
+        fact = Experience(0, str(project.root), session.partition("/")[2], 0, "fact", "style", "", "Use tabs", 0)
+        retrieval.index(Experiences(store), fact)
+    learned = await served.get(f"{session}/learning")
+    assert [one["lesson"] for one in learned["experiences"]] == ["Use tabs"]
+    assert [(one["kind"], one["state"]) for one in learned["changes"]] == [("memory", "pending")]
+    assert learned["policy"] == {"use": True, "generate": True}
+    for change in ({"generate": False}, {"use": False}):
+        await served.call("PUT", f"{session}/memory-policy", change)
+    assert await served.get(f"{session}/memory-policy") == {"use": False, "generate": False}
+    await served.call("PUT", f"{session}/memory-policy", {"use": "no"}, 400)
+
+
+async def test_a_new_agent_is_taken_up_once_the_work_has_ended_and_streams_go_on(project, serve, home, monkeypatch):
+    monkeypatch.setattr(watcher, "POLL_SECONDS", 0.05)
+    project.script("root", after(go := threading.Event(), "first"), "second")
+    (folder := home / ".config/zuno/agents").mkdir(parents=True)
+    served = await serve()
+    session = await served.begin()
+    async with served.stream(f"{session}/event") as stream:
+        await until(lambda: project.sent("root"))
+        (folder / "poet.md").write_text(
+            "---\ndescription: Rhymes\nmode: primary\nmodel: lab/root\n---\nSpeak in verse."
+        )
+        await asyncio.sleep(0.3)
+        await served.post(f"{session}/agent", 422, agent="poet")
+        go.set()
+        await until(lambda: served.backend.host is not served.host)
+        await served.post(f"{session}/agent", agent="poet")
+        await served.post(f"{session}/prompt", text="again")
+        events = [*await stream.until("turn.ended"), *await stream.until("turn.ended")]
+    assert [one["data"]["status"] for one in events if one["type"] == "turn.ended"] == ["completed"] * 2
+    assert len({one["id"] for one in events}) == len(events)
+    assert b"Speak in verse." in project.sent("root")[-1].content
+
+
+async def test_a_client_that_goes_away_ends_its_wait_and_not_the_turn(project, served):
+    project.script("root", after(go := threading.Event(), "done"))
+    session = await served.begin()
+    waiting = asyncio.create_task(served.post(f"{session}/wait"))
+    await until(lambda: served.backend.requests)
+    waiting.cancel()
+    await until(lambda: not served.backend.requests)
+    go.set()
+    await served.wait(session)
+    assert "done" in str(await served.get(f"{session}/message"))

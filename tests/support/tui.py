@@ -6,9 +6,9 @@ from contextlib import asynccontextmanager
 import pytest
 from textual import events
 
+from zuno.host.connection import Connection
 from zuno.host.options import Options
 from zuno.tui.app import Launch, ZunoApp
-from zuno.tui.connection import Connection
 
 
 class User:
@@ -83,8 +83,10 @@ class User:
 @asynccontextmanager
 async def sitting(project, size=(100, 30), options=(), **launch):
     project.save()
-    async with Connection(Options(cwd=project.root, env=project.env, **dict(options))) as connection:
-        app = await ZunoApp.prepare(connection, Launch(**launch))
+    launch = Launch(**launch)
+    options = Options(cwd=project.root, env=project.env, notify=launch.notices.put_nowait, **dict(options))
+    async with Connection(options) as connection:
+        app = await ZunoApp.prepare(connection, launch)
         async with app.run_test(size=size) as pilot:
             yield (user := User(app, pilot))
             assert "Internal error" not in user.screen

@@ -26,7 +26,12 @@ class Terminal:
 
     def __exit__(self, *_):
         self.process.kill()
-        os.close(self._fd)
+        self.close()
+
+    def close(self):
+        if self._fd is not None:
+            os.close(self._fd)
+            self._fd = None
 
     @property
     def modes(self):

@@ -109,8 +109,9 @@ async def test_a_broken_configuration_leaves_the_running_one_in_place(tui, proje
 
 async def test_themes_are_saved_and_keys_can_be_bound(tui, project, home):
     project.save()
-    (own := home / ".config/zuno/tui.jsonc").write_text('\ufeff// mine\r\n{"keybinds": {"leader": "ctrl+a"}}')
-    project.write(".zuno/tui.json", '{"keybinds": {"help": "<leader>w"}}')
+    (own := home / ".config/zuno/tui.jsonc").write_text(
+        '\ufeff// mine\r\n{"keybinds": {"leader": "ctrl+a", "help": "<leader>w"}}'
+    )
     async with tui() as user:
         await user.press("ctrl+a", "w")
         await user.sees("Help", "ctrl+a ↓")
@@ -131,8 +132,9 @@ async def test_themes_are_saved_and_keys_can_be_bound(tui, project, home):
         ({"mouse": "no"}, "mouse"),
     ],
 )
-async def test_a_mistake_in_the_settings_names_the_file(tui, project, settings, complaint):
-    project.write(".zuno/tui.json", json.dumps(settings))
+async def test_a_mistake_in_the_settings_names_the_file(tui, project, home, settings, complaint):
+    project.save()
+    (home / ".config/zuno/tui.json").write_text(json.dumps(settings))
     with pytest.raises(ConfigError, match=f"tui.json.*{complaint}"):
         await tui().__aenter__()
 

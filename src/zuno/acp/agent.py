@@ -29,10 +29,11 @@ CAPABILITIES = {
 
 class EditorAgent:
     def __init__(self, options: Options, peer: Peer) -> None:
-        self._options = structs.replace(options, attended=True)
+        self._options = options
         self._peer = peer
         self._abilities: object = None
         self._threads: dict[str, Thread] = {}
+        self._closing: set[asyncio.Task[None]] = set()
         self._opening = asyncio.Lock()
         self._methods: dict[str, tuple[Callable[[Any], Awaitable[object]], type]] = {
             "initialize": (self._initialize, wire.Greeting),
@@ -55,7 +56,7 @@ class EditorAgent:
         return await handler(checked(params, takes)) or {}
 
     async def close(self) -> None:
-        await asyncio.gather(*map(self._close, self._threads))
+        await asyncio.gather(*self._closing, *map(self._close, self._threads))
 
     async def _initialize(self, request: wire.Greeting) -> Json:
         self._abilities = request.client_capabilities
@@ -138,7 +139,9 @@ class EditorAgent:
 
     async def _close(self, session_id: str) -> None:
         if thread := self._threads.pop(session_id, None):
-            await thread.close()
+            self._closing.add(closing := asyncio.create_task(thread.close()))
+            closing.add_done_callback(self._closing.discard)
+            await asyncio.shield(closing)  # the request may be cancelled, but its processes must still end
 
     def _thread(self, request: wire.InSession) -> Thread:
         if request.session_id not in self._threads:

@@ -36,6 +36,9 @@ class Controls:
         if self._told.config_options != before.config_options:
             yield wire.OptionsChanged(self._told.config_options)
 
+    def forget_models(self) -> None:
+        vars(self).pop("_models", None)
+
     async def choose(self, option: str, value: str) -> None:
         offers = self._offers()
         if option not in offers:

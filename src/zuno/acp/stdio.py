@@ -1,8 +1,7 @@
-"""The process around the protocol: its pipes and its signals."""
+"""The process around the protocol, and its pipes."""
 
 import asyncio
 import os
-import signal
 import stat
 
 from zuno.acp.agent import EditorAgent
@@ -11,21 +10,19 @@ from zuno.core.errors import ConfigError
 from zuno.host.options import Options
 
 
-async def serve(options: Options) -> None:
-    """Until the editor closes either pipe or sends a signal. Every turn and process ends then."""
+async def serve(options: Options, stop: asyncio.Event) -> None:
+    """Until the editor closes either pipe or `stop` is set. Every turn and process ends then."""
     if not all(stat.S_ISFIFO(mode := os.fstat(fd).st_mode) or stat.S_ISSOCK(mode) for fd in (0, 1)):
         raise ConfigError("An editor starts this, and speaks to it through pipes. To try it: zuno acp --check")
     reader, writer = await _take_pipes()
     agent = EditorAgent(options, peer := Peer(reader, writer))
-    listening = asyncio.create_task(peer.listen(agent.handle))
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        asyncio.get_running_loop().add_signal_handler(number, listening.cancel)
-    endings = [listening, asyncio.create_task(writer.wait_closed())]
+    endings = [asyncio.create_task(one) for one in (peer.listen(agent.handle), writer.wait_closed(), stop.wait())]
     await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
-    listening.cancel()
+    for task in endings:
+        task.cancel()
+    await asyncio.gather(*endings, return_exceptions=True)
     await peer.close()
     await agent.close()
-    await asyncio.gather(*endings, return_exceptions=True)
 
 
 async def _take_pipes() -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:

@@ -20,6 +20,7 @@ from zuno.core.errors import ConfigError, ZunoError
 from zuno.core.events import Notice
 from zuno.host.answering import Answering
 from zuno.host.chat import Chat
+from zuno.host.connection import Connection
 from zuno.host.exchange import Exchange
 from zuno.host.host import Host
 from zuno.host.options import Options
@@ -29,17 +30,17 @@ StopReason = Literal["end_turn", "max_tokens", "max_turn_requests", "cancelled"]
 
 
 class Thread:
-    def __init__(self, editor: Editor, chat: Chat, notices: asyncio.Queue[Notice], stack: AsyncExitStack) -> None:
-        assert chat.id
-        self.id = editor.session_id = chat.id
-        self.controls = Controls(chat)
+    def __init__(self, editor: Editor, connection: Connection, session_id: str, notices: asyncio.Queue[Notice]) -> None:
+        self.id = editor.session_id = session_id
         self._editor = editor
-        self._chat = chat
-        self._host = chat.host
+        self._connection = connection
+        self._chat = chat = Chat(connection.host, session_id)
+        self.controls = Controls(chat)
         self._notices = notices
-        self._stack = stack
         self._view = View(chat, notices=editor.shows_notices)
-        self._answering = Answering(chat.host, Prompts(editor, self._view.calls).ask)
+        self._answering = Answering(lambda *reply: chat.host.answer(*reply), Prompts(editor, self._view.calls).ask)
+        self._stack = AsyncExitStack()
+        self._watches: list[asyncio.Task[None]] = []
         self._exchange: Exchange | None = None  # while a prompt runs
         self._work: asyncio.Task[None] | None = None
         self._shown = 0  # the editor has been sent all up to here
@@ -59,16 +60,23 @@ class Thread:
         buffers = [Buffers(editor, options.paths().worktree)] if editor.shares_buffers else []
         own = structs.replace(options, config=options.config | config, integrations=buffers, notify=notify)
         async with AsyncExitStack() as stack:
-            host = await stack.enter_async_context(Host.open(own))
-            await require_started(host, config)
-            thread = cls(editor, Chat(host, await _root(host, session_id)), notices, stack)
+            connection = await stack.enter_async_context(Connection(own))
+            await require_started(connection.host, config)
+            thread = cls(editor, connection, await _root(connection.host, session_id), notices)
             await thread._begin(replay)
             thread._stack = stack.pop_all()
         return thread
 
+    @property
+    def _host(self) -> Host:
+        return self._chat.host
+
     async def close(self) -> None:
+        await _end(*self._watches)
         await self.cancel()
         await self._host.store.until(lambda: self._exchange is None)
+        await _end(self._follower)
+        self._answering.close()
         await self._stack.aclose()
 
     def require_idle(self) -> None:
@@ -115,18 +123,20 @@ class Thread:
             await self._editor.send(self._view.replay())
         request = asyncio.current_task()
         assert request
-        self._follower = asyncio.create_task(self._follow(request))
-        self._stack.callback(self._follower.cancel)
-        self._stack.callback(self._answering.close)
-        self._stack.callback(asyncio.create_task(self._pass_on_notices(request)).cancel)
+        self._follower = asyncio.create_task(self._greet_and_follow(request))
+        watches = self._pass_on_notices(request), self._follow_files()
+        self._watches = [asyncio.create_task(watch) for watch in watches]
 
-    async def _follow(self, request: asyncio.Task[object]) -> None:
-        """Also between prompts, since another client may be driving the session."""
+    async def _greet_and_follow(self, request: asyncio.Task[object]) -> None:
         await asyncio.wait([request])  # the editor knows the session only from the response
-        store, view = self._host.store, self._view
-        await self._editor.send([commands.on_offer(self._chat), *view.standing()])
-        for asker, asked in view.overview.requests.values():
+        await self._editor.send([commands.on_offer(self._chat), *self._view.standing()])
+        for asker, asked in self._view.overview.requests.values():
             self._answering.put(asker, asked)
+        await self._follow()
+
+    async def _follow(self) -> None:
+        """Also between prompts, since another client may be driving the session."""
+        store, view = self._host.store, self._view
         async for entry in self._host.follow(self.id, self._shown):
             await self._editor.send(view.updates(entry, echo=self._exchange is None))
             self._answering.apply(entry)
@@ -140,6 +150,21 @@ class Thread:
         await asyncio.wait([request])
         while True:
             await self._editor.send(self._view.notice(await self._notices.get()))
+
+    async def _follow_files(self) -> None:
+        await self._connection.follow_files(self._is_at_rest, self._reload)
+
+    def _is_at_rest(self) -> bool:
+        return not self._exchange and self._chat.is_quiet and not self._host.store.log.has_more(self.id, self._shown)
+
+    async def _reload(self) -> None:
+        await self._connection.reopen(self._is_at_rest)
+        self._follower.cancel()
+        self._chat.host = self._connection.host
+        self._view.overview.records = self._host.records
+        self._follower = asyncio.create_task(self._follow())
+        self.controls.forget_models()
+        await self._editor.send([commands.on_offer(self._chat), *self.controls.changes()])
 
     async def _carry_out(self, blocks: Sequence[Block], exchange: Exchange) -> None:
         host = self._host
@@ -172,6 +197,12 @@ class Thread:
         if exchange.reply and exchange.reply.finish == "length":
             return "max_tokens"
         raise ZunoError(end.error)
+
+
+async def _end(*tasks: asyncio.Task[None]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.wait(tasks)
 
 
 async def _root(host: Host, session_id: str | None) -> str:

@@ -12,6 +12,7 @@ from zuno.host.mentions import without_files
 from zuno.host.overview import Overview
 from zuno.orchestration import work_state
 from zuno.store.jobs import Job
+from zuno.store.store import Store
 
 MAX_REPLAYED = 512
 _LISTS: dict[str, work_state.Kind] = {"plan_update": "plan", "todo_update": "todo"}
@@ -20,17 +21,20 @@ _LISTS: dict[str, work_state.Kind] = {"plan_update": "plan", "todo_update": "tod
 class View:
     def __init__(self, chat: Chat, *, notices: bool) -> None:
         assert chat.id
-        self.calls = Calls(chat.host)
+        self.calls = Calls(chat)
         self.overview = Overview(chat.host.records)
         self._id = chat.id
         self._chat = chat
-        self._store = chat.host.store
         self._shows_notices = notices
         self._message = ""  # the id of the reply that is streaming
         self._streamed: set[str] = set()  # its channels
         self._has_spoken = False  # since the last prompt or call: more text needs a break before it
         self._title = ""
         self._window: int | None = None
+
+    @property
+    def _store(self) -> Store:
+        return self._chat.host.store
 
     async def load(self) -> None:
         await self.overview.load(self._id)

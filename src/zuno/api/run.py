@@ -102,7 +102,7 @@ class Run:
         return self._conclude(exchange, job and host.store.jobs.get(job.id))
 
     async def _follow(self, exchange: Exchange, after: int) -> None:
-        answering, session = Answering(self._host, self._reply), cache(self._host.store.sessions.get)
+        answering, session = Answering(self._host.answer, self._reply), cache(self._host.store.sessions.get)
         try:
             async for entry in self._host.follow(exchange.session_id, after, until_idle=True):
                 exchange.apply(entry)

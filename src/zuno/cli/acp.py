@@ -2,6 +2,7 @@ from argparse import ArgumentParser, Namespace
 
 from zuno.acp.stdio import serve
 from zuno.cli.common import dollars, options_of
+from zuno.cli.signals import stop_on_signal
 from zuno.cli.terminal import say
 from zuno.host.host import Host
 
@@ -22,4 +23,4 @@ async def acp(args: Namespace) -> None:
             resolution = host.resolve()
         say(f"Ready: a session would start with {resolution.agent.name} on {resolution.routed.route.model.ref}.")
     else:
-        await serve(options_of(args))
+        await serve(options_of(args), stop_on_signal())

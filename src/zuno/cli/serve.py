@@ -1,15 +1,12 @@
-import asyncio
 import ctypes
 import os
-import signal
 from argparse import ArgumentParser, Namespace
 
-from msgspec import structs
-
 from zuno.cli.common import options_of
+from zuno.cli.signals import stop_on_signal
 from zuno.cli.terminal import say
 from zuno.core.errors import ConfigError
-from zuno.host.host import Host
+from zuno.host.connection import Connection
 
 PASSWORD = "ZUNO_SERVER_PASSWORD"
 
@@ -39,26 +36,18 @@ async def serve(args: Namespace) -> None:
     password, username = _take_password(), os.environ.get("ZUNO_SERVER_USERNAME") or "zuno"
     if ":" in username:
         raise ConfigError("ZUNO_SERVER_USERNAME cannot hold a colon.")
-    async with Host.open(structs.replace(options_of(args), attended=True)) as host:
-        configured = host.settings.config.server
+    stop = stop_on_signal()
+    async with Connection(options_of(args)) as connection:
+        configured = connection.host.settings.config.server
         hostname = args.hostname or configured.hostname
         listening = bind(hostname, configured.port if args.port is None else args.port, loopback_only=not password)
         access, address = Access(password, username, [hostname, *args.allow_host]), address_of(listening)
-        stop = asyncio.Event()
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            asyncio.get_running_loop().add_signal_handler(number, _stop, stop)
-        async with serving(Backend(host, access), listening):
+        async with serving(Backend(connection, access), listening):
             say(f"Listening on {address}")
             say(f"Page:     {address}/#token={access.link_token()}")
             say(f"User:     {username}")
             say(f"Password: {f'from {PASSWORD}' if password else access.password}")
             await stop.wait()
-
-
-def _stop(stop: asyncio.Event) -> None:
-    if stop.is_set():
-        os._exit(130)  # the record survives this as it does a crash
-    stop.set()
 
 
 def _take_password() -> str | None:

@@ -1,11 +1,14 @@
+import asyncio
 import gc
 import os
 import sys
 from argparse import ArgumentParser, Namespace
 
-from zuno.cli.common import options_of
-from zuno.cli.terminal import say
+from zuno.cli.common import dollars, options_of
+from zuno.cli.signals import stop_on_signal
+from zuno.cli.terminal import say, warn
 from zuno.core.errors import ConfigError
+from zuno.core.events import Notice
 from zuno.tui.probe import probing
 
 
@@ -18,7 +21,7 @@ def configure(parser: ArgumentParser) -> None:
     add("-m", "--model", metavar="PROVIDER/MODEL")
     add("--agent", metavar="NAME")
     add("--preset", metavar="NAME", help="route the team by this preset")
-    add("--budget", type=float, metavar="USD", help="the most that a session may cost, in all")
+    add("--budget", type=dollars, metavar="USD", help="the most that a session may cost, in all")
     add("--auto", action="store_true", help="approve what the rules would ask about")
     add("--network", action="store_const", const="allow", help="let commands reach the network")
     add("--add-dir", action="append", metavar="PATH", help="one more writable directory")
@@ -29,20 +32,27 @@ async def tui(args: Namespace) -> int:
         raise ConfigError('The terminal application needs a terminal. In a script or a pipe, use: zuno run "TASK"')
     if getattr(args, "print_logs", False):
         raise ConfigError("--print-logs would write over the terminal application. `zuno debug paths` names the log.")
+    app = None
+    stop = stop_on_signal(may_hurry=lambda: not (app and app.is_running))
     gc.disable()
     with probing() as terminal:  # it answers while these load
+        from zuno.host.connection import Connection
         from zuno.orchestration.session_setup import Choice
         from zuno.tui.app import Launch, ZunoApp
-        from zuno.tui.connection import Connection
     gc.freeze()
     gc.enable()
     sys.setswitchinterval(0.001)  # a key passes through a thread on its way in, and another on its way out
 
-    async with Connection(options_of(args)) as connection:
+    notices: asyncio.Queue[Notice] = asyncio.Queue()
+    async with Connection(options_of(args, notices.put_nowait)) as connection:
         session = connection.host.records.session(args.session).id if args.latest or args.session else None
         choice = Choice(args.agent, args.preset, args.model)
-        app = await ZunoApp.prepare(connection, Launch(session, choice, args.prompt or "", terminal))
+        app = await ZunoApp.prepare(connection, Launch(session, choice, args.prompt or "", terminal, notices, stop))
         await app.run_async(mouse=app.preferences.mouse)
+    while not notices.empty():
+        warn(f"{(notice := notices.get_nowait()).severity}: {notice.detail}")
+    if draft := app.composer.clips.expand(app.composer.text).strip():
+        say(f"You had not sent this:\n{draft}\n")
     if app.room.chat.id:
         say(f"To continue: zuno -s {app.room.chat.id}")
     return app.return_code or 0

@@ -5,14 +5,13 @@ from collections.abc import Awaitable, Callable
 
 from zuno.core.events import Answered, Asked, Entry
 from zuno.core.requests import Reply, Request
-from zuno.host.host import Host
 
 Ask = Callable[[str, Request], Awaitable[Reply]]  # is given the id of the session that asks
 
 
 class Answering:
-    def __init__(self, host: Host, ask: Ask) -> None:
-        self._host = host
+    def __init__(self, answer: Callable[[str, Reply], Awaitable[object]], ask: Ask) -> None:
+        self._answer = answer
         self._ask = ask
         self._open: dict[str, asyncio.Task[None]] = {}
 
@@ -32,4 +31,4 @@ class Answering:
             self._open.popitem()[1].cancel()
 
     async def _relay(self, session_id: str, request: Request) -> None:
-        await self._host.answer(request.id, await self._ask(session_id, request))
+        await self._answer(request.id, await self._ask(session_id, request))

@@ -61,9 +61,19 @@ class Chat:
 
     def background_commands(self) -> list["Task"]:
         """Those that the team has started under this host, running or ended."""
-        sessions = self.host.store.sessions
         started = self.host.kernel.services[Background].sessions.items()
-        return [task for one, own in started if sessions.get(one).root == self.id for task in own.all() if task.life]
+        tasks = [(one, task) for one, own in started for task in own.all() if task.life]
+        team = {one.id for one in self.host.store.sessions.subtree(self.id)} if tasks and self.id else ()
+        return [task for one, task in tasks if one in team]
+
+    @property
+    def running_commands(self) -> int:
+        return sum(not task.entry.ending for task in self.background_commands())
+
+    @property
+    def is_quiet(self) -> bool:
+        """Whether closing the host would cut none of its work off."""
+        return not (self.id and (self.host.team.is_busy(self.id) or self.running_commands))
 
     async def cancel_command(self, task: "Task") -> None:
         await self.host.kernel.services[Background].of(task.entry.session).cancel(task)

@@ -13,10 +13,22 @@ from zuno.server.backend import Backend
 from zuno.server.guard import Guard
 from zuno.server.openapi import document
 from zuno.server.replies import Refusal, as_json, failure
-from zuno.server.routes import catalog, files, jobs, removal, requests, sessions, streams, system, terminals, turns
+from zuno.server.routes import (
+    catalog,
+    files,
+    jobs,
+    learning,
+    removal,
+    requests,
+    sessions,
+    streams,
+    system,
+    terminals,
+    turns,
+)
 
 PAGE = Path(__file__).with_name("page")
-_SUBJECTS = (system, catalog, files, sessions, turns, requests, jobs, streams, removal, terminals)
+_SUBJECTS = (system, catalog, files, sessions, turns, requests, jobs, learning, streams, removal, terminals)
 ROUTES = [route for subject in _SUBJECTS for route in subject.route]
 _MEDIA = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 Responder = Callable[[Request], Awaitable[Response]]

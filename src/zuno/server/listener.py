@@ -1,20 +1,23 @@
 """Listening on a port."""
 
 import asyncio
+import errno
 import logging
 import socket
 from collections.abc import AsyncIterator
-from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext, suppress
 from ipaddress import ip_address
+from typing import Any
 
 import uvicorn
+from starlette.types import Receive, Scope, Send
 
 from zuno.core.errors import ConfigError
 from zuno.server.app import application
 from zuno.server.backend import Backend
 from zuno.server.routing import MAX_BODY_BYTES
 
-GRACE_SECONDS = 2  # for requests to end once the server stops
+GRACE_SECONDS = 1  # for requests to end once the server stops
 
 
 def bind(hostname: str, port: int, *, loopback_only: bool) -> socket.socket:
@@ -24,7 +27,9 @@ def bind(hostname: str, port: int, *, loopback_only: bool) -> socket.socket:
             raise ConfigError(f"Other machines can reach {hostname}. To listen there, set ZUNO_SERVER_PASSWORD.")
         listening = socket.create_server(address, family=family, backlog=1024)
     except (OSError, UnicodeError) as error:
-        raise ConfigError(f"Cannot listen on {hostname}, port {port}: {error}") from None
+        in_use = isinstance(error, OSError) and error.errno == errno.EADDRINUSE
+        why = "another program uses it. Choose another with --port." if in_use else error
+        raise ConfigError(f"Cannot listen on {hostname}, port {port}: {why}") from None
     listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or a body waits 40 ms behind its headers
     return listening
 
@@ -40,6 +45,12 @@ class _Server(uvicorn.Server):
         return nullcontext()  # they belong to the command
 
 
+def _websocket(**connection: Any) -> asyncio.Protocol:
+    from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol  # only terminals need it
+
+    return WebSocketsSansIOProtocol(**connection)
+
+
 class _OwnLog(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         logging.getLogger(__name__).handle(record)
@@ -49,10 +60,16 @@ class _OwnLog(logging.Handler):
 async def serving(backend: Backend, listening: socket.socket) -> AsyncIterator[None]:
     """On leaving, streams and terminals are ended and the port is closed."""
     logging.getLogger("uvicorn").handlers = [_OwnLog()]
+    app = application(backend)
+
+    async def respond(scope: Scope, receive: Receive, send: Send) -> None:
+        with suppress(asyncio.CancelledError):  # it outlasted the grace, which uvicorn would log as a crash
+            await app(scope, receive, send)
+
     config = uvicorn.Config(
-        application(backend),
+        respond,
         http="h11",
-        ws="websockets-sansio",
+        ws=_websocket,  # type: ignore[arg-type]
         ws_max_size=MAX_BODY_BYTES,
         lifespan="off",
         log_config=None,
@@ -63,12 +80,11 @@ async def serving(backend: Backend, listening: socket.socket) -> AsyncIterator[N
         timeout_graceful_shutdown=GRACE_SECONDS,
     )
     server = _Server(config)
-    feeding, running = asyncio.create_task(backend.feed.run()), asyncio.create_task(server.serve([listening]))
+    running = asyncio.create_task(server.serve([listening]))
     try:
         yield
     finally:
         server.should_exit = True
-        feeding.cancel()
         await backend.close()
         await running
         listening.close()

@@ -4,13 +4,15 @@ By name, it is given `backend`, `host`, `request`, its typed `query` and `body`,
 `sessionID` and `jobID` looked up as `session` and `job`. It returns its data, None for 204, or a whole response.
 """
 
-from collections.abc import Awaitable, Callable
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar, get_type_hints
 
 import msgspec
 from msgspec import Struct
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
+from starlette.types import Receive
 
 from zuno.server.backend import Backend
 from zuno.server.replies import Refusal, as_json, failure
@@ -33,6 +35,7 @@ class Route(Struct, frozen=True):
     max_bytes: int = MAX_BODY_BYTES
 
     async def respond(self, backend: Backend, request: Request) -> Response:
+        backend.requests += 1
         try:
             result = await self.handler(**await self._arguments(backend, request))
             if isinstance(result, Response):
@@ -40,6 +43,8 @@ class Route(Struct, frozen=True):
             return Response(status_code=204) if result is None else as_json({"data": result}, self.status)
         except Exception as error:
             return failure(error)
+        finally:
+            backend.requests -= 1
 
     async def _arguments(self, backend: Backend, request: Request) -> dict[str, Any]:
         given = {"backend": backend, "host": backend.host, "request": request}
@@ -88,3 +93,21 @@ class Routes(list[Route]):
             return handler
 
         return add
+
+
+async def while_connected(receive: Receive, work: Coroutine[Any, Any, object]) -> None:
+    """The work is cancelled if the client goes away."""
+
+    async def watch() -> None:
+        while (await receive())["type"] != "http.disconnect":
+            pass
+        working.cancel()
+
+    working, watching = asyncio.create_task(work), asyncio.create_task(watch())
+    try:
+        await asyncio.wait([working])
+    finally:
+        working.cancel()
+        watching.cancel()
+    if not working.cancelled():
+        working.result()

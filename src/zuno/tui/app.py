@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import signal
 import time
 from collections.abc import Coroutine
 from typing import Any, TypeVar
@@ -15,14 +14,16 @@ from textual.widget import Widget
 from zuno.config.first_run import NO_MODEL_HELP
 from zuno.config.tui_settings import load_tui_settings, tui_files
 from zuno.core.errors import ConfigError, ZunoError
+from zuno.core.events import Notice
 from zuno.host.chat import Chat
+from zuno.host.connection import Connection
 from zuno.host.host import Host
+from zuno.host.options import Options
 from zuno.orchestration.session_setup import NO_CHOICE, Choice
-from zuno.tui import frame, quirks, reloading
+from zuno.tui import frame, quirks
 from zuno.tui.blocks import Look, Remark
 from zuno.tui.commands import ACTIONS, message, setup
 from zuno.tui.composer import Composer
-from zuno.tui.connection import Connection
 from zuno.tui.dialogs import Dialog
 from zuno.tui.keyboard import Keyboard
 from zuno.tui.keymap import Keymap
@@ -43,6 +44,8 @@ class Launch(Struct, frozen=True):
     choice: Choice = NO_CHOICE
     prompt: str = ""
     terminal: Terminal = field(default_factory=Terminal)
+    notices: asyncio.Queue[Notice] = field(default_factory=asyncio.Queue)  # from the host
+    stop: asyncio.Event = field(default_factory=asyncio.Event)  # from outside
 
 
 class ZunoApp(App[None], inherit_bindings=False):
@@ -59,7 +62,7 @@ class ZunoApp(App[None], inherit_bindings=False):
             self.keymap = Keymap({name: action.keys for name, action in ACTIONS.items()}, self.preferences.keybinds)
         except ConfigError as error:
             raise ConfigError(f"{' or '.join(map(str, tui_files(paths)))}: {error}") from None
-        super().__init__(ansi_color=True)
+        super().__init__(quirks.TerminalDriver, ansi_color=True)
         self.room = self._new_room(Chat(self.host, launch.session, launch.choice))
         self.rooms: dict[Room, list[asyncio.Task[Any]]] = {self.room: []}  # with the tasks that keep each current
         self.composer = Composer()
@@ -70,7 +73,9 @@ class ZunoApp(App[None], inherit_bindings=False):
         self.request: RequestDialog | None = None
         self._dialogs: list[Dialog[Any]] = []
         self._jobs: set[asyncio.Task[Any]] = set()
-        self.reconnecting = asyncio.Lock()
+        self._watches: list[asyncio.Task[Any]] = []  # the jobs that last as long as the application
+        self._reconnecting = asyncio.Lock()
+        self.lending = asyncio.Lock()  # of the terminal, to another program
         self._flash = ("", 0.0)
         self._next_frame: asyncio.TimerHandle | None = None
         self._rest_until = 0.0
@@ -97,10 +102,14 @@ class ZunoApp(App[None], inherit_bindings=False):
         return next((dialog for dialog in reversed(self._dialogs) if not dialog.result.done()), None)
 
     @property
+    def is_quiet(self) -> bool:
+        return all(room.is_quiet for room in self.rooms)
+
+    @property
     def is_at_rest(self) -> bool:
-        """Whether the calling task is all that is under way: no work, no dialog, no message on its way."""
-        standing = {asyncio.current_task(), *(task for tasks in self.rooms.values() for task in tasks)}
-        return self._jobs <= standing and all(room.is_quiet for room in self.rooms)
+        """Whether nothing is under way: no work, no dialog, no message on its way."""
+        standing = {*self._watches, *(task for tasks in self.rooms.values() for task in tasks)}
+        return self._jobs <= standing and self.is_quiet
 
     @property
     def flashed(self) -> str:
@@ -118,15 +127,13 @@ class ZunoApp(App[None], inherit_bindings=False):
     def on_mount(self) -> None:
         quirks.adjust(self._driver)
         self.app_resume_signal.subscribe(self, self._resumed)
-        if not self.is_headless:
-            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self.exit)
-        self.connection.on_notice = self.redraw
         self._is_drawable = True
         self._follow(self.room)
         self.composer.paste(self.launch.terminal.typed.strip("\r\n"))
         self.draw()
+        files = self.connection.follow_files(lambda: self.is_at_rest, self._reload)
+        self._watches = [self.spawn(watch) for watch in (self._tell_notices(), self._leave_on_stop(), files)]
         self.spawn(setup.greet(self))
-        self.spawn(reloading.follow_files(self))
 
     async def on_unmount(self) -> None:
         self._is_drawable = False
@@ -138,7 +145,7 @@ class ZunoApp(App[None], inherit_bindings=False):
         if isinstance(event, events.Key | events.Paste) and self._is_drawable:
             self.app_focus = True
             try:
-                async with self.reconnecting:  # or a message could go to the host that is about to close
+                async with self._reconnecting:  # or a message could go to the host that is about to close
                     pass
                 if isinstance(event, events.Key):
                     await self.keyboard.press(event)
@@ -211,12 +218,14 @@ class ZunoApp(App[None], inherit_bindings=False):
             if other is not room and other.is_quiet and not (other.chat.id and any(other.drafts.values())):
                 self._close(other)
 
-    def move_rooms(self) -> None:
-        """Onto the host that has just been opened."""
-        for room in list(self.rooms):
-            self._close(room)
-            room.move_to(self.host)
-            self._follow(room)
+    async def reconnect(self, options: Options | None = None, *, asked: bool = False) -> None:
+        """Read the settings again. Sessions, drafts and what is in view stay."""
+        async with self._reconnecting:
+            await self.connection.reopen(lambda: self.is_quiet, options, asked=asked)
+            for room in list(self.rooms):
+                self._close(room)
+                room.move_to(self.host)
+                self._follow(room)
         if not self.room.resolution and NO_MODEL_HELP not in self.room.problem:
             self.say(self.room.problem, "bad", "✗")
 
@@ -237,18 +246,28 @@ class ZunoApp(App[None], inherit_bindings=False):
         if not self._is_drawable:
             return
         began = time.monotonic()
-        while self.connection.notices:
-            notice = self.connection.notices.pop(0)
-            if notice.code == "local_model":
-                self.flash(notice.detail, 10)
-            else:
-                self.say(notice.detail, *(("warn", "!") if notice.severity == "warning" else ()))
         self._settle_request()
         self._show_request()
         self.frame.draw()
         self._rest_until = time.monotonic() + max(FASTEST_FRAME, 2 * (time.monotonic() - began))  # keys come first
         if self.request or any(room.is_busy for room in self.rooms):
             self._schedule(FRAME)
+
+    async def _tell_notices(self) -> None:
+        while notice := await self.launch.notices.get():
+            if notice.code == "local_model":
+                self.flash(notice.detail, 10)
+            else:
+                self.say(notice.detail, *(("warn", "!") if notice.severity == "warning" else ()))
+
+    async def _leave_on_stop(self) -> None:
+        await self.launch.stop.wait()
+        async with self.lending:
+            self.exit()
+
+    async def _reload(self) -> None:
+        await self.reconnect()
+        self.flash("Agents and commands were read again")
 
     def _schedule(self, delay: float) -> None:
         loop, delay = asyncio.get_running_loop(), max(delay, self._rest_until - time.monotonic())

@@ -25,10 +25,7 @@ class Terminal(Struct):
 def probing() -> Iterator[Terminal]:
     """The result is filled in when the block ends."""
     terminal, heard = Terminal(), b""
-    before, quiet = termios.tcgetattr(0), termios.tcgetattr(0)
-    quiet[3] &= ~(termios.ECHO | termios.ICANON)
-    termios.tcsetattr(0, termios.TCSANOW, quiet)
-    try:
+    with _unechoed():
         os.write(1, _QUESTIONS)
         deadline = time.monotonic() + (1.5 if "SSH_CONNECTION" in os.environ else 0.2)
         yield terminal
@@ -36,8 +33,20 @@ def probing() -> Iterator[Terminal]:
             if not (data := os.read(0, 4096)):
                 break
             heard += data
-    finally:
-        termios.tcsetattr(0, termios.TCSANOW, before)
     if colour := re.search(_COLOUR, heard):
         terminal.background = "#" + b"".join(colour.groups()).decode()
     terminal.typed = re.sub(rb"\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)|\x1b\[[0-?]*[@-~]", b"", heard).decode(errors="ignore")
+
+
+@contextmanager
+def _unechoed() -> Iterator[None]:
+    try:
+        before, quiet = termios.tcgetattr(0), termios.tcgetattr(0)
+        quiet[3] &= ~(termios.ECHO | termios.ICANON)
+        termios.tcsetattr(0, termios.TCSANOW, quiet)
+        try:
+            yield
+        finally:
+            termios.tcsetattr(0, termios.TCSANOW, before)
+    except termios.error as error:  # the terminal has closed
+        raise OSError(*error.args) from None

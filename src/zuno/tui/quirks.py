@@ -1,11 +1,14 @@
 """Where Textual's defaults do not suit Zuno."""
 
 import asyncio
-import codecs
+import os
 import re
+import signal
 import time
 from collections.abc import Iterable
-from functools import partial
+from contextlib import suppress
+from encodings import utf_8
+from typing import IO, Any
 
 from textual import events, screen
 from textual._ansi_sequences import ANSI_SEQUENCES_KEYS
@@ -34,9 +37,45 @@ class _Parser(XTermParser):
         return messages
 
 
+class _Decoder(utf_8.IncrementalDecoder):
+    def __init__(self) -> None:
+        super().__init__("replace")  # or one byte that is not UTF-8 would end the application
+
+    def decode(self, data: Any, final: bool = False) -> str:
+        if not data:
+            raise EOFError
+        return super().decode(data, final)
+
+
+class _Output:
+    """Textual would wait for ever for its writer, if that met a terminal that has closed."""
+
+    def __init__(self, file: IO[str]) -> None:
+        self._file, self.fileno = file, file.fileno
+
+    def write(self, text: str) -> None:
+        with suppress(OSError):
+            self._file.write(text)
+
+    def flush(self) -> None:
+        with suppress(OSError):
+            self._file.flush()
+
+
+class TerminalDriver(linux_driver.LinuxDriver):
+    def __init__(self, *arguments: Any, **named: Any) -> None:
+        super().__init__(*arguments, **named)
+        self._file = _Output(self._file)  # type: ignore[assignment,arg-type]
+
+    def run_input_thread(self) -> None:
+        try:
+            super().run_input_thread()
+        except (OSError, EOFError):  # the terminal has closed, and not every shell passes that on
+            os.kill(os.getpid(), signal.SIGHUP)
+
+
 linux_driver.XTermParser = _Parser  # type: ignore[attr-defined]
-# One byte that is not UTF-8 would end the application.
-linux_driver.getincrementaldecoder = lambda name: partial(codecs.getincrementaldecoder(name), "replace")  # type: ignore[attr-defined]
+linux_driver.getincrementaldecoder = lambda name: _Decoder  # type: ignore[attr-defined,assignment]
 # Most terminals send Alt+Enter as Escape and Enter, which would otherwise be read as Enter, and send the draft.
 ANSI_SEQUENCES_KEYS["\x1b\r"] = (Keys.ControlJ,)  # type: ignore[index]
 # Zuno paces its own frames, so a key's echo need not wait for the next sixtieth of a second.

@@ -62,7 +62,7 @@ class Room:
     @property
     def is_quiet(self) -> bool:
         """Whether closing it, or its host, would cut nothing off."""
-        return not (self.is_busy or self._running_commands())
+        return not (self.is_busy or self.chat.running_commands)
 
     @property
     def is_viewed_busy(self) -> bool:
@@ -108,7 +108,7 @@ class Room:
         root, crashes = self.chat.id, self.chat.host.team.runner.crashes
 
         def state() -> object:
-            return self._look(), self.is_busy, root in crashes, self.overview.is_abandoned(), self._running_commands()
+            return self._look(), self.is_busy, root in crashes, self.overview.is_abandoned(), self.chat.running_commands
 
         while True:
             if self.overview.is_abandoned():
@@ -119,7 +119,7 @@ class Room:
             if crash := crashes.pop(root, None):
                 self.conversation.blocks.append(Remark(f"The turn could not go on: {crash}", "bad", "✗"))
             self.title, self.queued = self._look()
-            self.commands = self._running_commands()
+            self.commands = self.chat.running_commands
             self._changed()
             seen = state()
             await self.chat.host.store.until(lambda: state() != seen)  # noqa: B023 - it is awaited at once
@@ -129,9 +129,6 @@ class Room:
             return "", []
         waiting = [item for item in self.chat.host.store.inbox.pending(self.viewed) if item.message.source == "prompt"]
         return self.chat.host.store.sessions.get(self.chat.id).title, waiting
-
-    def _running_commands(self) -> int:
-        return sum(not task.entry.ending for task in self.chat.background_commands())
 
     def _find_unmerged(self) -> None:
         paths = self.chat.host.settings.paths

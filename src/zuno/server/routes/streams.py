@@ -13,7 +13,7 @@ from starlette.types import Receive, Scope, Send
 from zuno.server.backend import Backend
 from zuno.server.events import Event, public
 from zuno.server.replies import Refusal, failure
-from zuno.server.routing import Routes
+from zuno.server.routing import Routes, while_connected
 from zuno.server.shapes import Input, Seq, Shape
 from zuno.store.sessions import Session
 
@@ -75,18 +75,19 @@ class _Stream(StreamingResponse):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if self._backend.streams >= MAX_STREAMS:
-            return await failure(Refusal("too_many", f"{MAX_STREAMS} streams are open."))(scope, receive, send)
+            await failure(Refusal("too_many", f"{MAX_STREAMS} streams are open."))(scope, receive, send)
+            return
         self._backend.streams += 1
         try:
-            return await super().__call__(scope, receive, send)
+            await while_connected(receive, self.stream_response(send))
         finally:
             self._backend.streams -= 1
 
 
 async def _frames(backend: Backend, session: Session | None, after: int) -> AsyncIterator[bytes]:
-    feed = backend.feed
     yield b":\n\n" if session else _frame(Connected(Place(after)))
     while not backend.closing:
+        feed = backend.feed
         entries, reached = feed.of_session(session, after) if session else feed.of_project(after)
         if reached == after:
             if not await feed.wait(session.root if session else None, HEARTBEAT_SECONDS):

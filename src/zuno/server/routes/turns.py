@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Annotated, Literal
 
 from msgspec import Meta
+from starlette.requests import Request
 
 from zuno.host.activity import is_running, is_working
 from zuno.host.chat import Chat
@@ -14,7 +15,7 @@ from zuno.host.undo import Undo
 from zuno.orchestration.session_setup import Choice
 from zuno.server.backend import Backend
 from zuno.server.replies import Refusal
-from zuno.server.routing import Routes
+from zuno.server.routing import Routes, while_connected
 from zuno.server.shapes import Input, Job, ModelChoice, Name, Seq, Shape, Words, shaped
 from zuno.store.sessions import Session
 from zuno.tools.workspace import printable
@@ -117,11 +118,12 @@ async def compact_history(host: Host, session: Session) -> None:
 
 
 @route("POST /api/session/{sessionID}/wait")
-async def wait_until_idle(backend: Backend, host: Host, session: Session, body: Patience) -> Waited:
+async def wait_until_idle(backend: Backend, host: Host, session: Session, body: Patience, request: Request) -> Waited:
     """Wait until a session, its descendants and their jobs are idle."""
     with suppress(TimeoutError):
         async with asyncio.timeout(body.seconds):
-            await host.store.until(lambda: backend.closing or not is_working(host, session))
+            idle = host.store.until(lambda: backend.closing or not is_working(host, session))
+            await while_connected(request.receive, idle)
     if isinstance(crash := host.team.runner.crashes.pop(session.id, None), Exception):
         raise crash
     return Waited(not is_working(host, session))

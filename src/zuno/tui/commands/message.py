@@ -3,6 +3,7 @@
 import asyncio
 import re
 import shlex
+import signal
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -67,17 +68,13 @@ async def history(app: "ZunoApp", _: str) -> None:
 
 @action("editor", "Write the draft in $VISUAL or $EDITOR", "<leader>e,ctrl+g")
 async def editor(app: "ZunoApp", _: str) -> None:
-    import subprocess
     import tempfile
 
     env, composer = app.host.settings.env, app.composer
     command = env.get("VISUAL") or env.get("EDITOR") or "vi"
     with tempfile.TemporaryDirectory(prefix="zuno-") as folder:
         (file := Path(folder, "message.md")).write_text(composer.clips.expand(composer.text), "utf-8")
-        with app.batch_update(), app.suspend():  # the team works on meanwhile, and nothing is drawn
-            code = await asyncio.to_thread(
-                subprocess.call, ["/bin/sh", "-c", f"{command} {shlex.quote(str(file))}"], env=env
-            )
+        code = await _lend_terminal(app, f"{command} {shlex.quote(str(file))}")
         if code:
             raise ConfigError(f"{command} exited with {code}, so the draft is unchanged.")
         composer.set_draft(file.read_text("utf-8-sig", "replace").rstrip("\n"))
@@ -186,6 +183,21 @@ async def invoke(app: "ZunoApp", name: str, argument: str) -> None:
     if invocation.skill:
         app.say(f"The Skill {invocation.skill} is loaded.")
     app.room.refresh()
+
+
+async def _lend_terminal(app: "ZunoApp", command: str) -> int:
+    """The team works on meanwhile, and nothing is drawn. Ctrl+C is then meant for that program alone."""
+    async with app.lending:
+        with app.batch_update(), app.suspend():
+            program = await asyncio.create_subprocess_shell(command, env=app.host.settings.env)
+            handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+            endings = [asyncio.create_task(program.wait()), stopped := asyncio.create_task(app.launch.stop.wait())]
+            await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+            stopped.cancel()
+            signal.signal(signal.SIGINT, handler)
+            if program.returncode is None:
+                program.terminate()
+            return await program.wait()
 
 
 async def _interrupt(app: "ZunoApp") -> None:

@@ -12,7 +12,6 @@ from zuno.core.errors import ConfigError
 from zuno.tui.commands.registry import action, chore, stored_session
 from zuno.tui.dialogs import Entry, Field, Item, Pager, Picker
 from zuno.tui.lines import Line, indent, wrap
-from zuno.tui.reloading import reconnect
 
 if TYPE_CHECKING:
     from zuno.tui.app import ZunoApp
@@ -123,7 +122,7 @@ async def budget(app: "ZunoApp", amount: str) -> None:
     chosen = structs.replace(room.chat.budget, **({"usd": float(found[1])} if found[1] else {"tokens": int(found[2])}))
     if "budget" in options.config:  # the host would put --budget back with the next message
         limits = {key: limit for key, limit in to_builtins(chosen).items() if limit is not None}
-        await reconnect(app, structs.replace(options, config=options.config | {"budget": limits}))
+        await app.reconnect(structs.replace(options, config=options.config | {"budget": limits}))
     await (await app.stored(room)).set_budget(chosen)
     limit = f"${chosen.usd:g}" if found[1] else f"{chosen.tokens} tokens"
     app.say(f"The budget is {limit}, from your next message on.")
@@ -134,7 +133,7 @@ async def leave(app: "ZunoApp", _: str) -> None:
     if draft := app.composer.text:
         app.keyboard.history.add(draft)
         app.composer.set_draft("")
-    elif all(room.is_quiet for room in app.rooms) or app.keyboard.twice("quit", "to stop the work and leave"):
+    elif app.is_quiet or app.keyboard.twice("quit", "to stop the work and leave"):
         app.exit()
 
 

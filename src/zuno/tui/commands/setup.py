@@ -16,7 +16,6 @@ from zuno.tui.commands import message, route
 from zuno.tui.commands.registry import action
 from zuno.tui.dialogs import Entry, Field, Item, Pager, Picker
 from zuno.tui.lines import Line, wrap
-from zuno.tui.reloading import reconnect
 
 if TYPE_CHECKING:
     from zuno.tui.app import ZunoApp
@@ -46,7 +45,7 @@ async def greet(app: "ZunoApp") -> None:
         for notice in app.room.resolution.notices:
             if notice.severity == "warning":
                 app.say(notice.detail, "warn", "!")
-    if prompt and app.room.resolution:
+    if prompt and app.room.resolution and not app.launch.stop.is_set():
         await message.send(app, "")
 
 
@@ -61,7 +60,7 @@ async def trust(app: "ZunoApp", _: str) -> None:
     settings = app.host.settings
     if not (texts := untrusted()):
         if not settings.trusted:  # it was trusted meanwhile
-            await reconnect(app)
+            await app.reconnect()
         return app.say("This project has no configuration that waits for your trust.")
     intro = (
         "It can choose providers, run commands and allow what you would be asked about. Until you trust it, only its "
@@ -85,7 +84,7 @@ async def trust(app: "ZunoApp", _: str) -> None:
         if untrusted() != texts:
             raise ConfigError("The configuration changed meanwhile, so it was not trusted. Use /trust again.")
         trust_project(settings.paths, settings.env)
-        await reconnect(app)
+        await app.reconnect()
         app.say("The project's configuration is trusted.")
     return None
 
@@ -113,7 +112,7 @@ async def connect(app: "ZunoApp", _: str) -> None:
 
 @action("reload", "Read the configuration again")
 async def reload(app: "ZunoApp", _: str) -> None:
-    await reconnect(app, asked=True)
+    await app.reconnect(asked=True)
     app.flash("The configuration was read again")
 
 
@@ -128,7 +127,7 @@ async def _connect(app: "ZunoApp", provider: str, *, ready: bool) -> bool:
         ):
             return False
         save_key(app.host.settings, provider, key)
-        await reconnect(app)
+        await app.reconnect()
         if app.room.resolution and not had_model:
             return True
     if not (ref := await _pick_model(app, provider)):
@@ -136,14 +135,17 @@ async def _connect(app: "ZunoApp", provider: str, *, ready: bool) -> bool:
     app.host.kernel.services[Catalog].find(ref)
     if not had_model:
         save_setting(own_file(app.host.settings.paths.config, "zuno"), ["model"], ref)
-        await reconnect(app)
+        await app.reconnect()
     await route.choose(app, Choice(model=ref))
     return True
 
 
 async def _pick_model(app: "ZunoApp", provider: str) -> str | None:
     if provider == "local":
-        intro = 'A Hugging Face repository or a .gguf file; this one is 2.7 GB. First: pip install "zuno[local]"'
+        intro = (
+            "A Hugging Face repository or a .gguf file; this one is 2.7 GB. "
+            "First, in Zuno's source folder, run: pip install '.[local]'"
+        )
         name = await app.ask(Entry("Which model?", Field(DEFAULT_MODEL), intro))
     elif provider in SERVERS:
         name = await app.ask(Entry("Which model?", Field(placeholder=f"its name in {SERVERS[provider]}")))

@@ -1,0 +1,23 @@
+"""How a command that serves until it is stopped takes signals."""
+
+import asyncio
+import os
+import signal
+from collections.abc import Callable
+
+
+def stop_on_signal(may_hurry: Callable[[], bool] = lambda: True) -> asyncio.Event:
+    """It is set by a signal, and nothing is cut short. Only Ctrl+C after that ends the process at once.
+
+    A terminal that closes and an editor that quits often send several signals, and mean only one.
+    """
+    stop = asyncio.Event()
+
+    def take(number: int) -> None:
+        if stop.is_set() and number == signal.SIGINT and may_hurry():
+            os._exit(130)  # the record survives this as it does a crash
+        stop.set()
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, take, number)
+    return stop

@@ -1,0 +1,78 @@
+"""What a session adds to memory, and may use of it."""
+
+from typing import Annotated
+
+from msgspec import Meta, structs
+
+from zuno.host.host import Host
+from zuno.server.routing import Routes
+from zuno.server.shapes import Input, Shape, shaped
+from zuno.store.sessions import Session
+
+route = Routes()
+
+
+class MemoryPolicy(Shape, frozen=True):
+    use: Annotated[bool, Meta(description="Memory and experiences reach the model.")]
+    generate: Annotated[bool, Meta(description="The session adds to them.")]
+
+
+class PolicyChange(Input, frozen=True):
+    use: bool | None = None
+    generate: bool | None = None
+
+
+class Experience(Shape, frozen=True):
+    id: int
+    kind: str
+    topic: str
+    situation: str
+    lesson: str
+
+
+class Change(Shape, frozen=True):
+    id: int
+    kind: str
+    state: str
+    title: str
+    reason: str
+
+
+class Learned(Shape, frozen=True):
+    enabled: Annotated[bool, Meta(description="Whether the configuration turns learning on.")]
+    policy: MemoryPolicy
+    experiences: Annotated[list[Experience], Meta(description="What was learned from this session.")]
+    changes: Annotated[list[Change], Meta(description="To the project's memory and Skills, waiting for review.")]
+
+
+@route("GET /api/session/{sessionID}/learning")
+async def get_learning(host: Host, session: Session) -> Learned:
+    """Read what a session has taught, and what waits for review."""
+    from zuno.store.changes import OPEN, Changes
+    from zuno.store.experiences import Experiences
+
+    return Learned(
+        host.settings.config.learning.enabled,
+        await get_memory_policy(host, session),
+        shaped(list[Experience], Experiences(host.store).of_session(session.root)),
+        shaped(list[Change], Changes(host.store).of(host.records.project, *OPEN, "uncertain")),
+    )
+
+
+@route("GET /api/session/{sessionID}/memory-policy")
+async def get_memory_policy(host: Host, session: Session) -> MemoryPolicy:
+    """Read whether a session uses memory, and adds to it. A child follows its root."""
+    from zuno.learning.policy import policy_of
+
+    return shaped(MemoryPolicy, policy_of(host.store, session.root))
+
+
+@route("PUT /api/session/{sessionID}/memory-policy")
+async def set_memory_policy(host: Host, session: Session, body: PolicyChange) -> MemoryPolicy:
+    """Set whether a session's whole team uses memory, and adds to it. What is left out stays as it is."""
+    from zuno.learning.policy import DOCUMENT, policy_of
+
+    given = {name: value for name, value in structs.asdict(body).items() if value is not None}
+    async with host.store.transaction():
+        host.store.documents.put(session.root, DOCUMENT, structs.replace(policy_of(host.store, session.root), **given))
+    return await get_memory_policy(host, session)
