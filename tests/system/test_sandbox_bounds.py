@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from zuno.core.errors import ToolError
+from zuno.system.files import replace_files
 from zuno.system.sandbox import SandboxUnavailable
 from zuno.system.sandbox.seatbelt import command_prefix
 
@@ -141,6 +142,32 @@ async def test_file_tools_and_commands_meet_in_tmp(box):
     assert await box.fails("cat /tmp/a", group="other")
     await box.sandbox.release("main")
     assert await box.out("cat /tmp/a") == "a\n"
+
+
+@confined
+async def test_commands_can_build_in_a_folder_that_a_file_tool_made_in_tmp(box):
+    with tempfile.TemporaryDirectory(dir="/tmp") as users:
+        made = Path(f"{users}-made")
+        try:
+            replace_files({made / "a.c": b"source", Path(users, "a.c"): b"source"})
+            await box.out(f"cd {made} && cp a.c a.out")
+            assert box.sandbox.locate(made / "a.out", "main") == made / "a.out"
+            assert (made / "a.out").read_text() == "source"
+            assert await box.fails(f"touch {users}/a.out")
+            box.confine(mode="read-only")
+            assert await box.fails(f"touch {made}/b.out")
+        finally:
+            shutil.rmtree(made)
+
+
+async def test_commands_can_run_a_script_that_a_file_tool_made_in_tmp(box):
+    script = Path(f"/tmp/made-{os.urandom(6).hex()}.sh")
+    try:
+        for word in ("one", "two"):
+            replace_files({box.sandbox.locate(script, "main"): f"echo {word}".encode()})
+            assert await box.out(f"chmod +x {script} && {script}") == f"{word}\n"
+    finally:
+        script.unlink()
 
 
 @confined

@@ -8,6 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from zuno.system.confinement import PROTECTED_NAMES, Confinement, within
 from zuno.system.output import BoundedOutput, OutputLimits
 from zuno.system.process import Child, Pipe, Spawner, SpawnError
@@ -39,6 +41,7 @@ class Group:
         self._environments: dict[tuple[str, bool], dict[str, str]] = {}
         # Git commands whose background processes still have the right to change the repository.
         self._lingering: dict[Child, Watch] = {}
+        self._scratch: dict[Path, None] = {}  # in the host's /tmp
         self._drafts: list[str] = []  # their folders stay for the processes that a command leaves behind
 
     async def try_backend(self, backend: Backend, limits: OutputLimits) -> None:
@@ -66,6 +69,11 @@ class Group:
         copy: Copy,
     ) -> Exit:
         caches = self._prepare_folders(confinement, copy.original)
+        self._scratch |= dict.fromkeys(
+            temp.made_by_file_tools(f"{command.cwd} {command.script}", files=backend.mirrors_tmp)
+        )
+        if self._scratch:
+            confinement = replace(confinement, writable=(*confinement.writable, *self._scratch))
         names = await self._protected_names(confinement, command.cwd)
         needed = [str(command.cwd), *self._env.get("PATH", "").split(":")]
         needed += [os.path.realpath(sys.executable)] if command.terminal else []

@@ -10,9 +10,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from zuno.core.errors import ToolError
+from zuno.system.files import made_in_tmp
 from zuno.system.spawner import HOST_TMP
 
 KEPT_SECONDS = 7 * 86_400
+_NAME = r"[\w.+@-]{1,255}"
 
 
 def folder_of(env: Mapping[str, str], group: str) -> str:
@@ -38,12 +40,25 @@ def create(env: Mapping[str, str], group: str) -> str:
 
 
 def show_host_files(folder: str, script: str) -> None:
-    """Links into the private /tmp those entries of the host's that the script names, such as a file tool's work."""
+    """Links into the private /tmp those entries of the host's that the script names."""
     if "/tmp" in script:
-        for name in set(re.findall(r"[\w.+@-]{1,255}", script)):
+        for name in set(re.findall(_NAME, script)):
             if os.path.lexists(f"/tmp/{name}"):
                 with suppress(OSError):  # the command's own file comes first
                     os.symlink(f"{HOST_TMP}/{name}", f"{folder}/{name}")
+
+
+def made_by_file_tools(text: str, *, files: bool) -> list[Path]:
+    """The entries of the host's /tmp that `text` names and that Zuno itself has made. Commands may write those."""
+    found = []
+    for name in sorted(made_in_tmp.intersection(re.findall(_NAME, text))) if made_in_tmp and "/tmp" in text else ():
+        path = Path(os.path.realpath("/tmp"), name)
+        with suppress(OSError):
+            status = path.lstat()
+            wanted = stat.S_ISDIR(status.st_mode) or (files and stat.S_ISREG(status.st_mode))
+            if wanted and status.st_uid == os.geteuid():
+                found.append(path)
+    return found
 
 
 def make_way(folder: str, kept: tuple[str, ...]) -> None:
