@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from zuno.system import files
 from zuno.system.files import replace_files
 
 
@@ -32,6 +33,14 @@ def test_a_reader_never_sees_half_of_a_replacement(file):
         assert reader.read() == b"old"
     assert file.read_bytes() == b"new"
     assert os.listdir(file.parent) == ["file"]
+
+
+def test_new_content_is_on_the_disk_before_it_replaces_the_old(file, monkeypatch):
+    held = []
+    monkeypatch.setattr(files, "_on_ext4", lambda device: False)
+    monkeypatch.setattr(os, "fsync", lambda spare: held.append((os.fstat(spare).st_size, file.read_bytes())))
+    replace_files({file: b"newer"})
+    assert held == [(5, b"old")]
 
 
 def test_mode_and_owner_are_kept(file):

@@ -6,7 +6,7 @@ import stat
 import zlib
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -113,6 +113,8 @@ class _Staging:
                 _copy_identity(original, spare)
             if mode is not None:
                 os.fchmod(spare, mode)
+                if original is None or len(data) > 1 << 20 or not _on_ext4(os.fstat(spare).st_dev):
+                    os.fsync(spare)  # or a power cut could leave an empty file in place of the old one
         finally:
             os.close(spare)
 
@@ -150,6 +152,13 @@ class _Staging:
 
     def _drop_spare(self) -> None:
         os.unlink(self._spare, dir_fd=self._folder)
+
+
+@cache
+def _on_ext4(device: int) -> bool:
+    """It writes a small file out before it lets it replace another, so waiting for that would only cost time."""
+    name = os.path.basename(os.path.realpath(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}"))
+    return os.path.isdir(f"/proc/fs/ext4/{name}")
 
 
 def _open_folder(path: Path) -> int:
