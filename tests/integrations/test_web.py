@@ -160,6 +160,14 @@ async def test_every_hop_is_judged_by_the_rules(project, site):
     assert {request.path for request in site.requests} == {*paths[:3], "/open"}
 
 
+async def test_headers_that_are_not_ascii_cost_only_what_they_hold(project, site):
+    site.pages = {"/moved": moved("/café"), "/typed": (200, {"Content-Type": "text/plain; name=é"}, "welcome")}
+    lost, read, bare = await fetch(project, site.url("/moved"), site.url("/typed"), "docs.test/typed")
+    assert "not encoded as HTTP requires" in lost.text
+    assert read.text == "welcome"
+    assert "must start with http://" in bare.text
+
+
 async def test_each_failure_names_its_cause(project, site):
     packed = {"Content-Type": "text/plain", "Content-Encoding": "gzip"}
     site.pages = {

@@ -156,11 +156,14 @@ async def test_turns_that_background_reports_start_count_towards_the_limit(proje
     project.config["goal"]["max_turns"] = 2
     ends = [threading.Event() for _ in range(4)]
     project.script("explorer", *(after(end, "Found.") for end in ends))
-    turns = [
-        (task("explorer", f"Look at {n}", background=True), lambda _, end=end: (end.set(), "Waiting.")[1])
-        for n, end in enumerate(ends)
-    ]
-    goal, _ = await pursue(project, *(step for turn in turns for step in turn), "Waiting.")
+    turns = [(task("explorer", f"Look at {n}", background=True), "Waiting.") for n in range(4)]
+    project.script("root", *(step for turn in turns for step in turn), "Waiting.")
+    async with project.open() as host:
+        session = await set_goal(host)
+        for count, end in enumerate(ends[:2], 1):  # a report that came sooner would join the same turn
+            await until(lambda count=count: len(list(host.store.log.of_session(session, TurnEnded))) >= count)
+            end.set()
+        goal, _ = await ended(host, session)
     assert (goal.reason, goal.turns, len(project.sent("explorer"))) == ("turn_budget", 2, 2)
 
 

@@ -66,6 +66,8 @@ async def add_server(args: Namespace) -> None:
         },
     }
     entry = {key: value for key, value in given.items() if value}
+    if any("\ud800" <= char <= "\udfff" for char in "".join([*command, *args.env, *args.header])):
+        raise ConfigError("The command, a variable or a header is not UTF-8 text.")
     if found := mcp_mistake(args.name, msgspec.convert(entry, McpServer)):
         raise ConfigError(f"{spell(('mcp', args.name, *found[0]))} {found[1]}")
     commented = settings.paths.config / "zuno.jsonc"

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from zuno.config.paths import Paths
 from zuno.config.schema import Config, MemoryConfig
@@ -28,7 +28,7 @@ def memory_config(config: Config) -> MemoryConfig:
     return config.memory if isinstance(config.memory, MemoryConfig) else MemoryConfig()
 
 
-class MemoryPropose(Tool["Wish"]):
+class MemoryPropose(Tool[Any]):
     name = "memory_propose"
     description = (
         "Propose an entry for the memory that later sessions see: a lasting fact about this project, or (global) a "

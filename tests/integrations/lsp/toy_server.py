@@ -131,7 +131,7 @@ def initialize(params):
     send(id="settings", method="workspace/configuration", params={"items": [{"section": "toy.level"}]})
     encoding = {} if ENCODING == "utf-16" else {"positionEncoding": ENCODING}
     return {
-        "capabilities": {"definitionProvider": True, **encoding}
+        "capabilities": {"definitionProvider": True, "diagnosticProvider": None, **encoding}
         | ({"diagnosticProvider": {}} if MODE == "pull" else {})
     }
 

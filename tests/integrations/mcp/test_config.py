@@ -45,6 +45,7 @@ def test_add_keeps_comments_and_the_whole_command_and_overwrites_nothing(project
     project.zuno("mcp", "add", "a", "--env", "A=b=c", "--", "npx", "-y", "--", "--url")
     project.zuno("mcp", "add", "b", "--url", "http://127.0.0.1:1", "--header", "X-Key: {env:LAB_KEY}")
     project.zuno("mcp", "add", "c", "--", "sh", "notes.txt")
+    assert "not UTF-8" in project.zuno("mcp", "add", "d", "--", b"\xff", status=2).stderr
     assert "already" in project.zuno("mcp", "add", "a", "--", "x", status=2).stderr
     comment, _, rest = file.read_text().partition("\n")
     assert comment == "// mine"

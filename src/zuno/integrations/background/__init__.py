@@ -2,7 +2,7 @@
 
 import asyncio
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from zuno.core.events import TurnEnded
 from zuno.core.messages import AssistantMessage, Output
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 DOCUMENT = "background"  # a session's record of its commands
 
 
-class BgTool(Tool["BgArguments"]):
+class BgTool(Tool[Any]):
     name = "bg"
     description = (
         "Manage your background shell commands. output: new output, or a terminal's screen. wait: until it ends. "

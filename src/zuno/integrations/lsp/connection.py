@@ -124,8 +124,7 @@ class Connection:
 def _decode(data: bytes) -> Message:
     try:
         return msgspec.json.decode(data, type=Message)
-    except (
-        ValueError
-    ):  # a server in JavaScript that shortens a string may leave half a character, which msgspec refuses
+    except ValueError:
+        # A server in JavaScript that shortens a string may leave half a character, which msgspec refuses.
         mended = json.dumps(json.loads(data.decode(errors="replace")), ensure_ascii=False).encode(errors="replace")
         return msgspec.json.decode(mended, type=Message)

@@ -104,7 +104,7 @@ def _patience(server: Server) -> float:
 async def diagnose(server: Server, document: Document) -> list[Diagnostic]:
     """Asks, if the server can be asked; else waits for it to publish on this very version."""
     while True:
-        if "diagnosticProvider" in server.capabilities or "textDocument/diagnostic" in server.registered:
+        if server.offers("diagnosticProvider", "textDocument/diagnostic"):
             return (await server.ask("textDocument/diagnostic", {"textDocument": {"uri": document.uri}}, _Report)).items
         if _TSSERVER in (server.capabilities.get("executeCommandProvider") or {}).get("commands", ()):
             return await _ask_tsserver(server, document)

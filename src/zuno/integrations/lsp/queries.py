@@ -41,6 +41,8 @@ class _Found(NamedTuple):
 
 async def answer(pool: Pool, workspace: Workspace, path: Path, arguments: LspArguments) -> str:
     name = workspace.display(path)
+    if path.is_dir():
+        raise ToolError("filePath must be a source file, whose language chooses the server.", "invalid_arguments")
     lines = read_text(path, name).split("\n")
     if not arguments.operation.endswith("Symbol"):
         _require_position(name, lines, arguments.line or 1, arguments.character or 1)
@@ -106,7 +108,7 @@ class _Query:
 
     async def _hover(self, at: Json) -> str:
         server = self._server
-        locates = "definitionProvider" in server.capabilities or "textDocument/definition" in server.registered
+        locates = server.offers("definitionProvider", "textDocument/definition")
         if locates and any(self._places.sight(one.uri) == "withheld" for one in await self._locate("definition", at)):
             raise ToolError("That is defined in a file that the rules do not let you read.", "denied")
         contents = (await server.ask("textDocument/hover", at, _OBJECT) or {}).get("contents") or []

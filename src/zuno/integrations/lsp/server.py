@@ -60,6 +60,10 @@ class Server:
         """Whether it has said nothing since a caller gave up on it."""
         return self.missed_at > (self._connection.heard_at if self._started.is_set() else 0)
 
+    def offers(self, capability: str, method: str) -> bool:
+        """Some servers list what they lack, as false or null."""
+        return self.capabilities.get(capability) not in (None, False) or method in self.registered
+
     async def attend(self, work: Coroutine[Any, Any, T], seconds: float) -> T:
         """Does work that needs the server, once it has started. Raises `TimeoutError`, or `ToolError` if it ends."""
         task = asyncio.create_task(self._when_started(work))

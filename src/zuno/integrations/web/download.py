@@ -86,13 +86,20 @@ class Downloader:
 
 
 async def _take(url: Url, response: Response) -> Download:
-    if response.status in _REDIRECTS and (location := response.get_header("location")):
+    try:
+        location = response.get_header("location") if response.status in _REDIRECTS else None
+        content_type = response.get_header("content-type") or ""
+    except ValueError:  # the library gives no header that is not ASCII
+        if response.status in _REDIRECTS:
+            raise ToolError(f"{url} redirects to an address that is not encoded as HTTP requires.") from None
+        location, content_type = None, ""
+    if location:
         return Download(response.status, location)
     body, reader = bytearray(), response.body_reader
     while (chunk := await reader.read_chunk()) is not None:  # decompressed piece by piece, so a bomb stops here too
         body += chunk.to_bytes()
         if len(body) > MAX_BYTES:
             raise ToolError(f"{url} is over {MAX_BYTES >> 20} MiB, the most that webfetch takes.")
-    media_type, _, parameters = (response.get_header("content-type") or "").lower().partition(";")
+    media_type, _, parameters = content_type.lower().partition(";")
     charset = parameters.partition("charset=")[2].partition(";")[0].strip("\"' ")
     return Download(response.status, "", media_type.strip(), charset or None, bytes(body))

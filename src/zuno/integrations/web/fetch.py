@@ -29,8 +29,8 @@ _ACCEPT = {
 def locate(written: str, base: Url | None = None) -> Url:
     """The one spelling that is both judged and requested."""
     try:
-        url = Url(written) if base is None else base.join(written)
-        if url.scheme not in ("http", "https"):
+        url = base.join(written) if base else Url(written) if "://" in written else None
+        if url is None or url.scheme not in ("http", "https"):
             raise ValueError("it must start with http:// or https://")
         if url.username or url.password:
             raise ValueError("it holds a user name or a password")

@@ -129,15 +129,19 @@ class Goals:
                 if goal.retry_at - failing_since > UNATTENDED_RETRY_SECONDS and not self._human.present:
                     self.book.announce(self.book.save(goal, owner=""), "That is too long to wait. It stays active.")
                     return
-            if await self._is_due(goal) and not await self._run_turn(goal):
-                crashes += 1
-                async with store.transaction():
-                    if goal := self.book.active(root):
-                        why = "Its turn could not be run or recorded. See the log."
-                        if crashes < MAX_STALLED:
-                            postpone(self.book, goal, self._config.retry, why)
-                        else:
-                            self.book.move(goal, "blocked", why)
+            if await self._is_due(goal):
+                crashes = 0 if await self._run_turn(goal) else crashes + 1
+                if crashes:
+                    await self._after_crash(root, crashes)
+
+    async def _after_crash(self, root: str, in_a_row: int) -> None:
+        async with self._store.transaction():
+            if goal := self.book.active(root):
+                why = "Its turn could not be run or recorded. See the log."
+                if in_a_row < MAX_STALLED:
+                    postpone(self.book, goal, self._config.retry, why)
+                else:
+                    self.book.move(goal, "blocked", why)
 
     async def _claim(self, root: str) -> Goal | None:
         async with self._store.transaction():

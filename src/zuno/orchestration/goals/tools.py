@@ -155,10 +155,8 @@ class Report(GoalTool[Update]):
                 faults += [_fault(one, one.receipt and receipts.get(one.receipt.id), state) for one in owed]
                 faults += open_work(self._store, self._session.id)
             if any(faults):
-                reasons = "".join(f"\n- {fault}" for fault in dict.fromkeys(faults) if fault)
-                raise ToolError(
-                    f"Refused, and nothing changed:{reasons}\n{self._receipts.listing(goal.session, state)}"
-                )
+                reasons = "\n".join(filter(None, dict.fromkeys(faults)))
+                raise ToolError(f"Nothing changed: {reasons}\n{self._receipts.listing(goal.session, state)}")
             return Output(self._apply(goal, tuple(known.values()), update))
 
     async def _agree_to(self, waivers: list[str], update: Update) -> None:

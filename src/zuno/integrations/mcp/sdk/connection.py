@@ -175,7 +175,7 @@ class Connection:
                     stack.callback(asyncio.create_task(_drain(events)).cancel)
             self._changed = False
             self.listing = await self._inventory.take(client)
-            who = f"{client.server_info.name} {client.server_info.version}" if client.server_info else "unnamed"
+            who = f"{client.server_info.name} {client.server_info.version}".strip() if client.server_info else "unnamed"
             self.summary = f"{who}, protocol {client.protocol_version} over {transport}"
             self._client.set_result(client)
             await asyncio.wait([self._ended])
