@@ -113,6 +113,13 @@ async def test_a_program_that_cannot_start_fails_and_costs_nothing(project, kind
     assert not run.events(Spent)
 
 
+async def test_a_claude_code_that_refuses_its_arguments_has_certainly_done_nothing(project):
+    enable(project, "claude-code", command=["sh", "-c", "echo 'unknown option' >&2; exit 1"])
+    report = await delegate(project)
+    assert report.status == "failed"
+    assert "did not start: it exited with code 1. It last wrote: 'unknown option'" in report.text
+
+
 async def test_a_program_that_an_agent_could_have_written_is_not_taken_for_the_product(project):
     enable(project, command=[])
     project.write("bin/codex", "#!/bin/sh\ntouch ran").chmod(0o755)

@@ -79,6 +79,7 @@ class ClaudeCode(Conversation):
                         self.refusals += len(result.permission_denials)
         except StreamLost:
             if result is None:
+                self.has_prompt = bool(self.model)  # it names that before it acts, and not if it refuses its flags
                 raise
         if result.is_error or result.subtype != "success":
             raise Failure(result.result or "; ".join(result.errors) or result.subtype)
