@@ -1,6 +1,7 @@
 """What a server wants to know of the user, as questions, and their answers as the values that it asked for."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from itertools import chain, repeat
 
 import msgspec
 from msgspec import Struct
@@ -65,8 +66,9 @@ class _Field:
         options.sort(key=lambda option: not option.description)
         options += [] if self._required else [Option(SKIP)]
         kind = shape.format or (shape.type if shape.type in ("number", "integer") else "")
-        asked = f"{shape.title or self.name}{f' ({kind})' * bool(kind)}: {shape.description}".removesuffix(": ")
-        return Question(f"{preface}{shorten(asked, 1000)}", server, tuple(options), multiple=shape.type == "array")
+        title = headline(shape.title or self.name)
+        asked = f"{title}{f' ({kind})' * bool(kind)}: {shorten(shape.description, 1000)}".removesuffix(": ")
+        return Question(preface + asked, f"{server}: {title}", tuple(options), multiple=shape.type == "array")
 
     def value(self, words: Sequence[str]) -> object:
         """None if it is left out. Raises `ValueError`, in words for the user."""
@@ -119,11 +121,13 @@ async def _fill_in(server: str, preface: str, fields: Sequence[_Field], ask: Ask
     content: Json = {}
     unanswered = dict.fromkeys(fields, "")  # each with what was wrong with its last answer
     for _ in range(ATTEMPTS):
-        reply = await ask(tuple(field.question(server, preface + why) for field, why in unanswered.items()))
+        first = next(iter(unanswered))
+        questions = (field.question(server, preface * (field is first) + why) for field, why in unanswered.items())
+        reply = await ask(tuple(questions))
         if reply.decision in ("reject", "withdrawn"):
             return _refusal(reply)
-        answers, unanswered = dict(zip(unanswered, (*reply.answers, *[()] * len(fields)), strict=False)), {}
-        for field, words in answers.items():
+        asked, unanswered = unanswered, {}
+        for field, words in zip(asked, chain(reply.answers, repeat(())), strict=False):
             try:
                 if (value := field.value(words)) is not None:
                     content[field.name] = value
