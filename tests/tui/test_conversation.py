@@ -4,6 +4,9 @@ from support.model_server import Answer, Call
 from support.project import RETRY_NOW, after, edit, read, shell, task
 
 from zuno.core.messages import AssistantMessage, Text, UserMessage
+from zuno.tui import conversation
+from zuno.tui.blocks import Look
+from zuno.tui.lines import text_of
 
 HOSTILE = "[/x] [a=1, [bold]b[/] \x1b[2J \x1b]0;title\x07 \u202e &#x202e; end"
 
@@ -98,6 +101,22 @@ async def test_a_long_session_opens_at_its_end_and_loads_the_rest_on_demand(tui,
         await user.press("ctrl+home")
         await user.sees("question 0.", "answer 0.")
         assert len(blocks) == 2000
+
+
+async def test_a_long_turn_holds_only_its_end_and_scrolling_back_finds_each_call_once(tui, project, monkeypatch):
+    monkeypatch.setattr(conversation, "KEPT", 30)
+    steps = [
+        [Call("glob", {"pattern": f"{step}-{one}"}) for one in range(70 if step == 1 else 4)] for step in range(25)
+    ]
+    project.script("root", *steps, "the end")
+    async with tui() as user:
+        await user.chat("the start", "the end")
+        blocks = user.app.room.conversation.blocks
+        assert len(blocks) < 70
+        await user.press("ctrl+home")
+        await user.sees("the start")
+        calls = [text_of(block.lines(Look(), 0)[0]).split()[:3] for block in blocks[1:-1]]
+        assert calls == [["✓", "glob", call.arguments["pattern"]] for step in steps for call in step]
 
 
 async def test_dragging_copies_the_text_and_export_saves_it(tui, project):

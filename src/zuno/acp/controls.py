@@ -1,15 +1,13 @@
 """The mode and the options that an editor offers for a session."""
 
 from collections.abc import Iterator
-from functools import cached_property
 
 from zuno.acp import wire
-from zuno.config.catalog import Catalog
 from zuno.core.errors import ConfigError
 from zuno.core.text import choices
+from zuno.host import offers
 from zuno.host.chat import PLANNER, Chat
 from zuno.orchestration.session_setup import Choice
-from zuno.providers.profiles import reasoning_levels
 
 UNSET = "default"  # on offer only while nothing has been chosen
 _MODES = {"build": "Does the work", "plan": "Researches and plans, changing nothing"}
@@ -19,14 +17,15 @@ _CATEGORIES = {"mode": "mode", "model": "model", "reasoning": "thought_level"}
 class Controls:
     def __init__(self, chat: Chat) -> None:
         self._chat = chat
+        self.read_models()
         self._told = self.state()  # a session that has no route is refused here, before anything is shown
 
     def state(self) -> wire.SessionState:
-        offers = self._offers()
-        mode, modes = offers["mode"]
+        options = self._options()
+        mode, modes = options["mode"]
         return wire.SessionState(
             wire.Modes(mode, [wire.Named(name, name.title(), about) for name, about in modes.items()]),
-            [_select(name, current, values) for name, (current, values) in offers.items()],
+            [_select(name, current, values) for name, (current, values) in options.items()],
         )
 
     def changes(self) -> Iterator[wire.Update]:
@@ -36,14 +35,14 @@ class Controls:
         if self._told.config_options != before.config_options:
             yield wire.OptionsChanged(self._told.config_options)
 
-    def forget_models(self) -> None:
-        vars(self).pop("_models", None)
+    def read_models(self) -> None:
+        self._models = {model.ref: model.name for model in offers.models(self._chat.host) if model.tool_call}
 
     async def choose(self, option: str, value: str) -> None:
-        offers = self._offers()
-        if option not in offers:
-            raise ConfigError(f'This session has no option "{option}". {choices(option, offers)}')
-        current, values = offers[option]
+        options = self._options()
+        if option not in options:
+            raise ConfigError(f'This session has no option "{option}". {choices(option, options)}')
+        current, values = options[option]
         if value not in values and option != "model":  # a service may have models that no catalog lists
             raise ConfigError(f'There is no {option} "{value}". {choices(value, values)}')
         if value != current and option == "mode":
@@ -51,14 +50,14 @@ class Controls:
         elif value != current:
             await self._chat.choose(Choice(**{"variant" if option == "reasoning" else option: value}))  # type: ignore[arg-type]
 
-    def _offers(self) -> dict[str, tuple[str, dict[str, str]]]:
+    def _options(self) -> dict[str, tuple[str, dict[str, str]]]:
         """Each option's current value, and its values with their descriptions."""
         host, resolution = self._chat.host, self._chat.resolve()
         route, config, agent = resolution.routed.route, host.settings.config, resolution.agent.name
-        leaders = {one.name: one.description for one in host.team.resolver.roster if one.mode != "subagent"}
+        leaders = offers.leaders(host)
         modes = {mode: about for mode, about in _MODES.items() if mode == "build" or PLANNER in leaders}
-        efforts = dict.fromkeys((*reasoning_levels(route.model), *route.model.variants), "")
-        offers = {
+        efforts = dict.fromkeys(offers.efforts(route.model), "")
+        options = {
             "mode": ("plan" if agent == PLANNER else "build", modes),
             "agent": (agent, leaders),
             "model": (route.model.ref, self._models or {route.model.ref: ""}),
@@ -67,15 +66,9 @@ class Controls:
         }
         return {
             name: (current, values if current in values else {current: "", **values})
-            for name, (current, values) in offers.items()
+            for name, (current, values) in options.items()
             if values
         }
-
-    @cached_property
-    def _models(self) -> dict[str, str]:
-        catalog = self._chat.host.kernel.services[Catalog]
-        set_up = (provider.id for provider in catalog.providers() if provider.set_up)
-        return {model.ref: model.name for provider in set_up for model in catalog.models(provider) if model.tool_call}
 
 
 def _select(option: str, current: str, values: dict[str, str]) -> wire.Select:

@@ -163,7 +163,7 @@ class Thread:
         self._chat.host = self._connection.host
         self._view.overview.records = self._host.records
         self._follower = asyncio.create_task(self._follow())
-        self.controls.forget_models()
+        self.controls.read_models()
         await self._editor.send([commands.on_offer(self._chat), *self.controls.changes()])
 
     async def _carry_out(self, blocks: Sequence[Block], exchange: Exchange) -> None:

@@ -9,6 +9,7 @@ from zuno.core.errors import ConfigError
 from zuno.core.events import Notice, TurnEnded
 from zuno.core.messages import AssistantMessage, Attachment, ToolResult, UserMessage
 from zuno.core.text import headline
+from zuno.host.fences import inline
 from zuno.host.host import Host
 from zuno.integrations.background import Background
 from zuno.orchestration import commands, work_state
@@ -186,7 +187,7 @@ class Chat:
                 case AssistantMessage(text=text) if text:
                     parts.append(text)
                 case ToolResult(name=name, title=title, output=output):
-                    parts.append(f"- {name} `` {headline(title, 200)} `` ({output.status})")
+                    parts.append(f"- {name} {inline(headline(title, 200))} ({output.status})")
         return "\n\n".join(parts) + "\n"
 
     async def hand_to(self, agent: str) -> None:

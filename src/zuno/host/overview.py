@@ -56,7 +56,7 @@ class Overview:
     def __init__(self, records: Records) -> None:
         self.records = records
         self.members: dict[str, Member] = {}  # oldest first
-        self.jobs: dict[str, Job] = {}
+        self.jobs: dict[str, Job] = {}  # without their texts, which stay on record
         self.jobs_under: dict[str, dict[str, Job]] = defaultdict(dict)  # a session's own jobs, or a job's parts
         self.requests: dict[str, tuple[str, Request]] = {}  # that wait, by id, with the session that asks
         self.usage = Usage()  # of all members
@@ -140,7 +140,7 @@ class Overview:
         member.session = session
 
     def _note(self, job: Job) -> None:
-        self.jobs[job.id] = job
+        self.jobs[job.id] = job = structs.replace(job, prompt="", answer="", report="")
         siblings = self.jobs_under[job.parent_job or job.session]
         if job.child:
             member = self._member(job.child)

@@ -1,4 +1,4 @@
-"""The application: the open sessions, what is asked of the user, and when to draw."""
+"""The application: the open sessions, and what is asked of the user."""
 
 import asyncio
 import logging
@@ -27,6 +27,7 @@ from zuno.tui.composer import Composer
 from zuno.tui.dialogs import Dialog
 from zuno.tui.keyboard import Keyboard
 from zuno.tui.keymap import Keymap
+from zuno.tui.pacing import Pacer
 from zuno.tui.probe import Terminal
 from zuno.tui.requests import AFTER_SHOWING, AFTER_TYPING, RequestDialog, dialog_for
 from zuno.tui.room import Room
@@ -34,7 +35,6 @@ from zuno.tui.team import FRAME
 from zuno.tui.themes import Palette
 
 T = TypeVar("T")
-FASTEST_FRAME = 0.05
 
 log = logging.getLogger(__name__)
 
@@ -55,13 +55,13 @@ class ZunoApp(App[None], inherit_bindings=False):
 
     def __init__(self, connection: Connection, launch: Launch) -> None:
         self.connection, self.launch = connection, launch
-        paths = self.host.settings.paths
-        self.preferences = load_tui_settings(paths)
+        paths, env = self.host.settings.paths, self.host.settings.env
+        self.preferences = load_tui_settings(paths, env)
         try:
             self.palette = Palette(self.preferences.theme, launch.terminal.background)
             self.keymap = Keymap({name: action.keys for name, action in ACTIONS.items()}, self.preferences.keybinds)
         except ConfigError as error:
-            raise ConfigError(f"{' or '.join(map(str, tui_files(paths)))}: {error}") from None
+            raise ConfigError(f"{' or '.join(map(str, tui_files(paths, env)))}: {error}") from None
         super().__init__(quirks.TerminalDriver, ansi_color=True)
         self.room = self._new_room(Chat(self.host, launch.session, launch.choice))
         self.rooms: dict[Room, list[asyncio.Task[Any]]] = {self.room: []}  # with the tasks that keep each current
@@ -77,8 +77,7 @@ class ZunoApp(App[None], inherit_bindings=False):
         self._reconnecting = asyncio.Lock()
         self.lending = asyncio.Lock()  # of the terminal, to another program
         self._flash = ("", 0.0)
-        self._next_frame: asyncio.TimerHandle | None = None
-        self._rest_until = 0.0
+        self._pacer = Pacer(lambda: self.call_later(self.draw))
         self._is_drawable = False
 
     @classmethod
@@ -240,18 +239,17 @@ class ZunoApp(App[None], inherit_bindings=False):
 
     def redraw(self) -> None:
         """Soon, and once for however many calls."""
-        self._schedule(0)
+        self._pacer.schedule(0)
 
     def draw(self) -> None:
         if not self._is_drawable:
             return
-        began = time.monotonic()
-        self._settle_request()
-        self._show_request()
-        self.frame.draw()
-        self._rest_until = time.monotonic() + max(FASTEST_FRAME, 2 * (time.monotonic() - began))  # keys come first
+        with self._pacer.frame():
+            self._settle_request()
+            self._show_request()
+            self.frame.draw()
         if self.request or any(room.is_busy for room in self.rooms):
-            self._schedule(FRAME)
+            self._pacer.schedule(FRAME)
 
     async def _tell_notices(self) -> None:
         while notice := await self.launch.notices.get():
@@ -268,18 +266,6 @@ class ZunoApp(App[None], inherit_bindings=False):
     async def _reload(self) -> None:
         await self.reconnect()
         self.flash("Agents and commands were read again")
-
-    def _schedule(self, delay: float) -> None:
-        loop, delay = asyncio.get_running_loop(), max(delay, self._rest_until - time.monotonic())
-        if self._next_frame and self._next_frame.when() <= loop.time() + delay + 0.001:
-            return
-        if self._next_frame:
-            self._next_frame.cancel()
-        self._next_frame = loop.call_later(delay, self._tick)
-
-    def _tick(self) -> None:
-        self._next_frame = None
-        self.call_later(self.draw)
 
     def _show_request(self) -> None:
         """The oldest that waits, from any open session."""
@@ -334,7 +320,7 @@ class ZunoApp(App[None], inherit_bindings=False):
     def _finished(self, task: asyncio.Task[Any]) -> None:
         self._jobs.discard(task)
         if not task.cancelled() and (error := task.exception()):
-            if not isinstance(error, ZunoError | OSError):
+            if not (is_expected := isinstance(error, ZunoError | OSError)):
                 log.error("action crashed", exc_info=error)
-            self.say(str(error) if isinstance(error, ZunoError | OSError) else f"Internal error: {error!r}", "bad", "✗")
+            self.say(str(error) if is_expected else f"Internal error: {error!r}", "bad", "✗")
         self.redraw()

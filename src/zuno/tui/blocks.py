@@ -161,12 +161,13 @@ class Delegation(Block):
         return (self._sessions[line] if line < len(self._sessions) else None) or super().click(line)
 
     def _draw(self, look: Look) -> list[Line]:
-        job = self._tree.overview.jobs[self._job_id]
+        overview = self._tree.overview
+        job = overview.jobs[self._job_id]
         rows = [(line, place.session) for place in self._tree.of_job(job) for line in place.lines(look.width)]
         self._sessions = [session for _, session in rows]
         lines = [line for line, _ in rows]
-        if self.toggled != look.detail and job.report:
-            lines += indent(_report(job.report, look.width - 4), ("  │ ", "faint"), ("  │ ", "faint"))
+        if self.toggled != look.detail and (report := overview.records.store.jobs.get(job.id).report):
+            lines += indent(_report(report, look.width - 4), ("  │ ", "faint"), ("  │ ", "faint"))
         return lines
 
 

@@ -1,4 +1,4 @@
-"""One session's events, folded into blocks. Only its end is read at first; the rest as the user scrolls to it."""
+"""One session's events, folded into blocks. Only its end is held; the rest is read as the user scrolls to it."""
 
 from zuno.core.events import (
     Checked,
@@ -16,11 +16,12 @@ from zuno.core.events import (
 from zuno.core.messages import AssistantMessage, Output, Reasoning, ToolResult, UserMessage
 from zuno.core.text import headline
 from zuno.host.chat import OWN_COMMAND
-from zuno.store.log import END, Log
+from zuno.store.log import Log
 from zuno.tui.blocks import Block, Call, Delegation, Prompt, Remark, Streamed
 from zuno.tui.team import Tree
 
-PAGE = 300  # events
+PAGE = 60  # events
+KEPT = 150  # blocks, at least, while the view follows the end
 Position = tuple[int, int]  # a block, and a line of it
 
 
@@ -33,6 +34,7 @@ class Conversation:
         self.blocks = self._fold.blocks
         self.top: Position | None = None  # of the view, unless that follows the end
         self._oldest: int | None = None  # the first event that was read, if there are earlier ones
+        self._cut: tuple[int, int] | None = None  # a step's first event and block; what is before it goes next
         self._seq = 0
         if session_id:
             self._seq = tree.overview.seq
@@ -46,8 +48,11 @@ class Conversation:
                 self._fold.end_turn()
 
     def apply(self, entry: Entry) -> None:
+        self._session_id = entry.session  # a new one has none until its first message
         if entry.seq > self._seq:
             self._fold.add(entry.event)
+            if isinstance(entry.event, RequestSent) and not self.top:
+                self._let_go(entry.seq)
 
     def end_turn(self) -> None:
         self._fold.end_turn()
@@ -60,19 +65,29 @@ class Conversation:
                 earlier.add(entry.event)
         earlier.end_turn()
         self.blocks[:0] = earlier.blocks
+        if earlier.blocks:
+            self._cut = None
         if self.top:
             self.top = self.top[0] + len(earlier.blocks), self.top[1]
         return len(earlier.blocks)
 
-    def _page(self, session_id: str, end: int = END) -> list[Entry]:
+    def _let_go(self, seq: int) -> None:
+        if self._cut and len(self.blocks) - self._cut[1] >= KEPT:
+            (self._oldest, index), self._cut = self._cut, None
+            del self.blocks[:index]
+        self._cut = self._cut or (seq, len(self.blocks))
+
+    def _page(self, session_id: str, end: int) -> list[Entry]:
         """It begins with a reply, so that no call is parted from its result."""
-        entries = self.log.page(session_id, end, PAGE)
-        if len(entries) < PAGE:
-            self._oldest = None
-            return entries
-        start = next((index for index, one in enumerate(entries) if isinstance(one.event, AssistantMessage)), 0)
-        self._oldest = entries[start].seq
-        return entries[start:]
+        later: list[Entry] = []
+        while len(entries := self.log.page(session_id, end, PAGE)) == PAGE:
+            for index, entry in enumerate(entries):
+                if isinstance(entry.event, AssistantMessage):
+                    self._oldest = entry.seq
+                    return entries[index:] + later
+            later, end = entries + later, entries[0].seq
+        self._oldest = None
+        return entries + later
 
 
 class _Fold:

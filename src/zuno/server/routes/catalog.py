@@ -7,6 +7,7 @@ from msgspec import Meta
 from zuno.config.catalog import Catalog
 from zuno.config.schema import AgentMode
 from zuno.core.models import Level
+from zuno.host import offers
 from zuno.host.chat import Chat
 from zuno.host.explain import explain_team
 from zuno.host.host import Host
@@ -116,10 +117,8 @@ async def list_providers(host: Host) -> list[Provider]:
 @route("GET /api/model")
 async def list_models(host: Host) -> list[Model]:
     """List the models of the providers that can be used."""
-    catalog, found = host.kernel.services[Catalog], []
-    for model in (
-        model for provider in catalog.providers() if provider.set_up for model in catalog.models(provider.id)
-    ):
+    found = []
+    for model in offers.models(host):
         prices = (model.prices[0][1].input, model.prices[0][1].output) if model.prices else (None, None)
         abilities = list(model.modalities), list(reasoning_levels(model)), list(model.variants)
         found.append(Model(model.ref, model.name, model.context, model.max_output, *abilities, *prices))

@@ -2,12 +2,11 @@
 
 from typing import TYPE_CHECKING
 
-from zuno.config.catalog import Catalog
 from zuno.core.display import count
 from zuno.core.errors import ConfigError
 from zuno.core.models import Model
+from zuno.host import offers
 from zuno.orchestration.session_setup import Choice
-from zuno.providers.profiles import reasoning_levels
 from zuno.tui.commands import message
 from zuno.tui.commands.registry import action
 from zuno.tui.dialogs import Item, Picker
@@ -19,7 +18,8 @@ if TYPE_CHECKING:
 @action("agent", "Choose the agent that leads this session", "<leader>a", also="agents")
 async def agent(app: "ZunoApp", name: str) -> None:
     resolution = app.room.resolution
-    picker = Picker("Agent", _leaders(app), current=resolution.agent.name if resolution else None)
+    items = [Item(one, one, about) for one, about in offers.leaders(app.host).items()]
+    picker = Picker("Agent", items, current=resolution.agent.name if resolution else None)
     if chosen := name or await app.ask(picker):
         await choose(app, Choice(agent=chosen))
 
@@ -37,9 +37,8 @@ async def previous_agent(app: "ZunoApp", _: str) -> None:
 @action("model", "Choose this session's model", "<leader>m", also="models")
 async def model(app: "ZunoApp", ref: str) -> None:
     if not ref:
-        catalog, resolution = app.host.kernel.services[Catalog], app.room.resolution
-        usable = (provider.id for provider in catalog.providers() if provider.set_up)
-        items = [model_item(one) for provider in usable for one in catalog.models(provider) if one.tool_call]
+        resolution = app.room.resolution
+        items = [model_item(one) for one in offers.models(app.host) if one.tool_call]
         intro = "Children keep their own routes. /setup adds a provider."
         current = resolution.routed.route.model.ref if resolution else None
         ref = await app.ask(Picker("Model", items, current=current, intro=intro)) or ""
@@ -104,22 +103,16 @@ def model_item(model: Model) -> Item[str]:
     )
 
 
-def _leaders(app: "ZunoApp") -> list[Item[str]]:
-    return [
-        Item(one.name, one.name, one.description) for one in app.host.team.resolver.roster if one.mode != "subagent"
-    ]
-
-
 async def _cycle_agent(app: "ZunoApp", step: int) -> None:
     if app.room.child or not (resolution := app.room.resolution):
         return
-    names = [item.value for item in _leaders(app)]
+    names = list(offers.leaders(app.host))
     await app.room.chat.hand_to(names[(names.index(resolution.agent.name) + step) % len(names)])
     app.room.refresh()
 
 
 def _efforts(app: "ZunoApp") -> tuple[list[str], str | None]:
     route = app.room.chat.resolve().routed.route
-    if not (efforts := list(dict.fromkeys([*reasoning_levels(route.model), *route.model.variants]))):
+    if not (efforts := offers.efforts(route.model)):
         raise ConfigError(f"{route.model.ref} has no reasoning levels.")
     return efforts, route.variant or route.reasoning
