@@ -148,11 +148,11 @@ class Extensions(Integration):
         bounds = occasion.workspace.confinement
         self._places[occasion.session.id] = place = _place(occasion.session, occasion.agent, bounds.root)
         place["readOnly"] = bounds.mode == "read-only"
-        return Contribution(hooks=[Hooks(self._handlers, place)] if self._handlers else ())
+        return Contribution(hooks=[Hooks(self._handlers, place, self.around.settings)] if self._handlers else ())
 
     async def _screen(self, session: Session, message: UserMessage) -> UserMessage:
         place = self._places.get(session.id) or _place(session, session.agent, self.around.settings.paths.worktree)
-        return await Hooks(self._handlers, place).screen(message)
+        return await Hooks(self._handlers, place, self.around.settings).screen(message)
 
     async def stop(self) -> None:
         await asyncio.gather(*(mount.kernel.unmount() for mount in self.mounts.values()))

@@ -7,6 +7,8 @@ from pathlib import Path
 from msgspec import DecodeError, Struct, json, structs
 
 from zuno.config.schema import HookConfig, HookEvent
+from zuno.config.secrets import configured_secrets
+from zuno.config.settings import Settings
 from zuno.core.errors import ToolError, ZunoError
 from zuno.core.events import Notice, TurnStatus
 from zuno.core.messages import Json, Output, ToolCall, UserMessage
@@ -17,6 +19,7 @@ from zuno.engine.hooks import Hook
 from zuno.engine.permissions import matches
 from zuno.engine.transcript import Transcript
 from zuno.integrations.extensions.program import Broken, Program
+from zuno.system.logs import redact
 
 REFUSAL_CODE = 2
 MAX_WORDS = 10_000  # characters of a reason or of added context
@@ -58,7 +61,8 @@ async def ask_command(hook: HookConfig, env: Mapping[str, str], cwd: Path, paylo
 
 
 class Hooks(Hook):
-    def __init__(self, handlers: Sequence[Handler], whereabouts: Json) -> None:
+    def __init__(self, handlers: Sequence[Handler], whereabouts: Json, settings: Settings) -> None:
+        self._settings = settings
         self._handlers = handlers
         self._whereabouts = whereabouts
 
@@ -104,7 +108,7 @@ class Hooks(Hook):
         try:
             answer = await handler.ask(self._whereabouts | {"event": handler.event} | payload)
         except (ZunoError, OSError) as error:
-            raise ToolError(f"{verdict}, since {_failure(handler, error)}", "denied") from None
+            raise ToolError(f"{verdict}, since {self._failure(handler, error)}", "denied") from None
         if answer.refuse is not None:
             reason = shorten(answer.refuse, MAX_WORDS)
             raise ToolError(f'{verdict}: the hook "{handler.name}" refused it. {reason}'.strip(), "denied")
@@ -115,13 +119,13 @@ class Hooks(Hook):
         try:
             return await handler.ask(self._whereabouts | {"event": handler.event} | payload)
         except (ZunoError, OSError) as error:
-            await transcript.record(Notice("warning", "hook", _failure(handler, error)))
+            await transcript.record(Notice("warning", "hook", self._failure(handler, error)))
             return Answer()
 
-
-def _failure(handler: Handler, error: Exception) -> str:
-    how = " " if isinstance(error, Broken) else " failed: "
-    return f'the hook "{handler.name}"{how}{shorten(str(error), MAX_WORDS)}'
+    def _failure(self, handler: Handler, error: Exception) -> str:
+        how = " " if isinstance(error, Broken) else " failed: "
+        said = redact(str(error), configured_secrets(self._settings))
+        return f'the hook "{handler.name}"{how}{shorten(said, MAX_WORDS)}'
 
 
 def _described(call: ToolCall) -> Json:

@@ -8,12 +8,14 @@ from itertools import chain, zip_longest
 
 from msgspec import DecodeError, Struct, json
 
+from zuno.config.secrets import configured_secrets
 from zuno.config.settings import Settings
 from zuno.core.errors import ToolError, ZunoError
 from zuno.core.messages import Json, Output
 from zuno.core.text import headline
 from zuno.providers.http import Http, Stream
 from zuno.providers.sse import EventParser
+from zuno.system.logs import redact
 
 MAX_ANSWER_BYTES = 5 << 20
 MAX_EXCERPT_CHARS = 1500
@@ -137,7 +139,7 @@ async def _ask(http: Http, settings: Settings, query: str) -> list[Hit]:
         reply = await _reply(stream)
     if reply.result is None or reply.result.is_error:
         said = reply.result.text if reply.result else reply.error.message if reply.error else "it gave no result"
-        raise ToolError(headline(said.replace(key, "***") if key else said, 300))
+        raise ToolError(headline(redact(said, {key, *configured_secrets(settings)}), 300))
     return service.hits(reply.result)
 
 
