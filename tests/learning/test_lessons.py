@@ -39,7 +39,9 @@ async def test_one_lesson_goes_from_three_corrections_to_a_skill_and_is_undone(p
             await do(host, "learn skill-apply 1")
 
         ran, asked = project.text("ran.log"), len(project.sent("root"))
+        prompts = host.store.query("SELECT digest FROM prompts")
         review = await do(host, "learn skill-review 1")
+        assert host.store.query("SELECT digest FROM prompts") == prompts
         assert review.data["state"] == "approved"
         assert [(one.baseline.followed, one.candidate.followed) for one in review.data["trials"]] == [(False, True)] * 3
         recited = [request.results[0].split("\n")[0] for request in project.sent("root")[asked:] if request.results]

@@ -55,7 +55,8 @@ async def get(desk: Desk, text: str) -> Shown:
 
 
 async def _keep(desk: Desk, one: Experience) -> Shown:
-    _ = desk.learner
+    if not desk.host.settings.config.learning.enabled:
+        raise ConfigError(OFF)
     desk.memories.screen.check(one.situation, one.lesson)
     situation, lesson = (" ".join(text.split()) for text in (one.situation, one.lesson))
     if not (lesson or (situation and one.kind == "issue")) or max(len(situation), len(lesson)) > MAX_CHARS:

@@ -19,6 +19,7 @@ from zuno.learning.screening import Screen
 from zuno.orchestration.session_setup import Setup
 from zuno.orchestration.team import Team
 from zuno.store.reflections import Reflections
+from zuno.store.retention import Retention
 from zuno.store.sessions import Session
 from zuno.store.store import Store
 
@@ -74,7 +75,7 @@ class Asker:
         finally:
             async with store.transaction():
                 Reflections(store).charge(self.project, purpose, store.sessions.total_usage(session.id))
-                store.write("DELETE FROM sessions WHERE id = ?", session.id)
+                Retention(store).delete([session.id])
 
     async def _count(self, session: Session, purpose: str, start: int) -> None:
         spent = (entry.event for entry in self.store.log.of_session(session.id, Spent, start=start))
