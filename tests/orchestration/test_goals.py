@@ -167,6 +167,42 @@ async def test_turns_that_background_reports_start_count_towards_the_limit(proje
     assert (goal.reason, goal.turns, len(project.sent("explorer"))) == ("turn_budget", 2, 2)
 
 
+@pytest.mark.parametrize(
+    ("meanwhile", "status"),
+    [(["go"], "complete"), (["fail", "go"], "blocked"), (["../edit.txt", "go"], "blocked"), ([], "blocked")],
+    ids=["passed", "failed", "files changed", "still running"],
+)
+async def test_a_check_in_the_background_counts_once_it_has_passed_on_the_same_files(project, meanwhile, status):
+    project.write(".gitignore", "signs\n")
+    (project.root / "signs").mkdir()
+    check = "until test -f signs/go; do sleep 0.02; done; test ! -f signs/fail"
+
+    def bg(action, **more):
+        return lambda request: Call(
+            "bg", {"action": action, "taskID": re.search(r"bg_\w+", request.results[0])[0], **more}
+        )
+
+    def wait(request):
+        for name in meanwhile:
+            project.write(f"signs/{name}", "")
+        return bg("wait", timeout=10_000 if meanwhile else 0)
+
+    steps = shell(check, background=True), wait, complete, *([] if meanwhile else [bg("cancel")]), "Done."
+    goal, _ = await pursue(project, *steps, checks=[check])
+    assert goal.status == status
+
+
+async def test_only_crashes_in_a_row_block_a_goal(project, monkeypatch):
+    run_turn, fates = pursuit.Goals._run_turn, iter([False, False, True, False])
+
+    async def flaky(self, goal):
+        return next(fates, True) and await run_turn(self, goal)
+
+    monkeypatch.setattr(pursuit.Goals, "_run_turn", flaky)
+    goal, _ = await pursue(project, "Soon.", shell(CHECK), "Not yet.", *FINISH)
+    assert goal.status == "complete"
+
+
 async def test_nothing_runs_once_the_goal_is_complete(project):
     goal, run = await pursue(project, *FINISH[:3], write("late.txt"))
     assert (goal.status, run.end.status) == ("complete", "failed")

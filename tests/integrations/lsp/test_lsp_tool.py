@@ -59,6 +59,7 @@ async def test_a_bad_call_says_what_is_wrong(project, toy):
         "has only 8 characters": toy.ask("hover", "a.toy", 1, 30),
         "No such file": toy.ask("documentSymbol", "missing.toy"),
         "NUL bytes": toy.ask("documentSymbol", "binary.toy"),
+        "must be a source file": toy.ask("workspaceSymbol", "."),
         "No language server for notes.txt": toy.ask("documentSymbol", "notes.txt"),
         "toy cannot do that": toy.ask("goToImplementation", "a.toy", 1, 5),
     }

@@ -164,7 +164,7 @@ class Commands:
         return task
 
     def _entries(self) -> list[Entry]:
-        return _entries(self._store, self._session)
+        return entries_of(self._store, self._session)
 
     def _save(self, entry: Entry) -> None:
         """Inside a transaction. The record is in the order of the last change, so the oldest ends are forgotten."""
@@ -177,11 +177,11 @@ class Commands:
 
 def unrecorded_writers(store: Store, root: str, since: int) -> list[str]:
     """The commands that a session tree has started after this place in the log, and whose writes undo cannot see."""
-    entries = (entry for session in store.sessions.subtree(root) for entry in _entries(store, session.id))
+    entries = (entry for session in store.sessions.subtree(root) for entry in entries_of(store, session.id))
     return list(dict.fromkeys(entry.title for entry in entries if entry.seq > since))
 
 
-def _entries(store: Store, session_id: str) -> list[Entry]:
+def entries_of(store: Store, session_id: str) -> list[Entry]:
     stored = store.documents.get(session_id, DOCUMENT, list[Entry]) or ()
     return [entry for entry in stored if entry.session == session_id]
 

@@ -32,13 +32,14 @@ MAX_CRITERIA = 20
 
 
 class Receipt(Record, frozen=True):
-    """A command that exited with 0."""
+    """A command that exited with 0, or one in the background that may yet."""
 
     id: str
     command: str
     agent: str
     files: str  # a digest of the workspace as the command left it
     flaw: str = ""  # why its success proves nothing
+    background: tuple[str, str] | None = None  # its session and its id there; `files` are then those at its start
 
 
 class Criterion(Record, frozen=True):

@@ -14,6 +14,7 @@ from zuno.core.text import headline
 from zuno.core.tools import Proposal
 from zuno.engine.hooks import Hook
 from zuno.engine.transcript import Transcript
+from zuno.integrations.background.commands import entries_of
 from zuno.orchestration.goals.goal import Goal, GoalBook, Receipt
 from zuno.orchestration.recording.tracker import RETRY_SECONDS, Tracker
 from zuno.orchestration.session_setup import Setup
@@ -41,7 +42,7 @@ class Receipts:
         self._unscanned = {b"": new_id("any")}
 
     def of(self, root: str) -> dict[str, Receipt]:
-        return {one.id: one for one in self._store.documents.get(root, "receipts", list[Receipt]) or ()}
+        return {one.id: one for one in self._stored(root) if self._has_passed(one)}
 
     async def files(self, session: Session, *, recorded: bool = False) -> Files:
         """`recorded`: it is asked just before or after a command that may change files, as the recorder scans."""
@@ -67,29 +68,41 @@ class Receipts:
 
     async def issue(self, goal: Goal, session: Session, command: str, before: Files | None) -> Receipt:
         after = await self.files(session, recorded=before is not None)
-        state = await asyncio.to_thread(_digest, after)
-        is_check = any(criterion.is_command and criterion.text == command for criterion in goal.criteria)
-        flaw = "" if is_check else why_masked(command)
+        receipt = await _receipt(goal, session, command, after)
         rewritten = {path for path, version in (before or {}).items() if path and after.get(path) != version}
-        if not flaw and not rewritten <= self._outputs.get(command, set()):
+        if not receipt.flaw and not rewritten <= self._outputs.get(command, set()):
             # If the same ones change again, they are its output.
-            flaw = "files changed while it ran, so if it is a check, run it once more"
+            receipt = structs.replace(receipt, flaw="files changed while it ran, so if it is a check, run it once more")
         self._outputs[command] = rewritten
-        name = hashlib.sha256(f"{command}\0{state}".encode()).hexdigest()[:8]
-        receipt = Receipt(f"rcp_{name}", command, session.agent, state, flaw)
         await self.replace(session.root, command, receipt)
+        return receipt
+
+    async def promise(self, goal: Goal, session: Session, command: str, before: Files | None) -> Receipt:
+        """For the command that the session has just started in the background."""
+        entry = max(entries_of(self._store, session.id), key=lambda entry: entry.started)
+        receipt = await _receipt(goal, session, command, await self.files(session) if before is None else before)
+        await self.replace(session.root, command, structs.replace(receipt, background=(session.id, entry.id)))
         return receipt
 
     async def replace(self, root: str, command: str, *new: Receipt) -> None:
         """Only a command's latest run counts, be it a failure."""
         async with self._store.transaction():
-            others = [one for one in self.of(root).values() if one.command != command]
+            others = [one for one in self._stored(root) if one.command != command]
             self._store.documents.put(root, "receipts", [*others, *new][-KEPT:])
 
     def listing(self, root: str, state: str) -> str:
         good = [one for one in self.of(root).values() if one.files == state and not one.flaw][-20:]
         lines = (f"\n- {one.id} ({one.agent}): {headline(one.command, 200)}" for one in good)
         return f"Receipts that hold for the files as they are now:{''.join(lines) or ' none.'}"
+
+    def _stored(self, root: str) -> list[Receipt]:
+        return self._store.documents.get(root, "receipts", list[Receipt]) or []
+
+    def _has_passed(self, receipt: Receipt) -> bool:
+        if not receipt.background:
+            return True
+        session_id, task_id = receipt.background
+        return any((entry.id, entry.code) == (task_id, 0) for entry in entries_of(self._store, session_id))
 
 
 class Witness(Hook):
@@ -114,11 +127,22 @@ class Witness(Hook):
             return output
         if output.status == "failed":
             await self._receipts.replace(session.root, command)
-        if output.exit_code != 0:
+        if output.exit_code == 0:
+            receipt, terms = await self._receipts.issue(goal, session, command, before), ""
+        elif output.exit_code is None and "bg" in output.unlocked:
+            receipt = await self._receipts.promise(goal, session, command, before)
+            terms = ", which counts once it has exited with 0, if no file changes meanwhile"
+        else:
             return output
-        receipt = await self._receipts.issue(goal, session, command, before)
-        remark = f"Not evidence for the Goal: {receipt.flaw}" if receipt.flaw else f"Receipt {receipt.id}"
+        remark = f"Not evidence for the Goal: {receipt.flaw}" if receipt.flaw else f"Receipt {receipt.id}{terms}"
         return structs.replace(output, text=f"{output.text.rstrip()}\n[{remark}]")
+
+
+async def _receipt(goal: Goal, session: Session, command: str, files: Files) -> Receipt:
+    state = await asyncio.to_thread(_digest, files)
+    name = hashlib.sha256(f"{command}\0{state}".encode()).hexdigest()[:8]
+    is_check = any(criterion.is_command and criterion.text == command for criterion in goal.criteria)
+    return Receipt(f"rcp_{name}", command, session.agent, state, "" if is_check else why_masked(command))
 
 
 def _digest(files: Files) -> str:
