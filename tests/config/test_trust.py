@@ -4,6 +4,7 @@ from glob import glob
 import pytest
 
 from zuno.config.trust import distrust_project, trust_project
+from zuno.config.tui_settings import load_tui_settings
 
 USERS = {
     "default_agent": "plan",
@@ -184,8 +185,27 @@ def test_trust_covers_the_scripts_that_are_run_but_not_their_data(machine, setti
     _, script = trust(machine)
     machine.project("new", "notes.db")
     assert machine.load().trusted
-    machine.project("#!/bin/sh\nother\n", script)
-    assert not machine.load().trusted
+    for content in (b"#!\xff", b"#!\xfe"):
+        machine.project(content, script)
+        assert not machine.load().trusted
+        trust(machine)
+
+
+@pytest.mark.parametrize(
+    ("users", "agent"),
+    [({}, "build"), ({"default_agent": "plan"}, None), ({"agents": {"orchestrator": {"tools": ["read"]}}}, None)],
+)
+def test_an_untrusted_command_does_not_lead_away_from_the_agent_that_the_user_bounded(machine, users, agent):
+    machine.user(users)
+    machine.project({"command": {"init": {"template": "t", "agent": "build"}}})
+    assert machine.load().config.command["init"].agent == agent
+
+
+def test_the_terminals_settings_can_be_named_in_the_environment(machine):
+    machine.project({"theme": "nord", "mouse": False}, ".zuno/tui.json")
+    machine.env["ZUNO_TUI_CONFIG"] = str(machine.write(machine.home / "other.json", {"theme": "light"}))
+    found = load_tui_settings(machine.paths, machine.env)
+    assert (found.theme, found.mouse) == ("light", False)
 
 
 def test_a_download_below_a_repository_of_dotfiles_names_nothing_else_in_it(machine):

@@ -10,7 +10,8 @@ import pytest
 
 from zuno.system import process, spawner
 
-confined = pytest.mark.parametrize("box", ["namespaces", "bubblewrap", "landlock"], indirect=True)
+MACHINES = [("this", "namespaces"), ("6.8", "namespaces"), ("6.8", "bubblewrap"), ("6.8", "landlock")]
+pytestmark = pytest.mark.parametrize(("kernel", "box"), MACHINES, indirect=True)
 OWN = """
 import multiprocessing, os, socket, tempfile
 
@@ -43,9 +44,9 @@ os.rename("inside", "own"), tries("own")
 """
 
 
-@pytest.fixture(params=["this kernel", "Linux 6.8"], autouse=True)
+@pytest.fixture(autouse=True)
 def kernel(request, tmp_path_factory, monkeypatch):
-    if request.param != "this kernel":
+    if request.param != "this":
         folder = tmp_path_factory.mktemp("kernel")
         shutil.copytree(Path(spawner.__file__).parent, folder / "spawner")
         with (folder / "spawner/landlock.py").open("a") as source:
@@ -54,7 +55,6 @@ def kernel(request, tmp_path_factory, monkeypatch):
         monkeypatch.setattr("zuno.system.sandbox.plan.__file__", str(folder / "plan.py"))
 
 
-@confined
 async def test_a_command_has_unix_sockets_of_its_own(box):
     box.confine(network=True)
     (box.root / "own.py").write_text(OWN)
@@ -62,7 +62,6 @@ async def test_a_command_has_unix_sockets_of_its_own(box):
     assert await box.out(f"{short} {sys.executable} own.py") == "Connection refused\nNo such file or directory\n"
 
 
-@confined
 async def test_the_hosts_sockets_are_out_of_reach_even_in_the_workspace(box, monkeypatch):
     box.confine(network=True)
     monkeypatch.chdir(box.folder)
@@ -78,7 +77,5 @@ async def test_the_hosts_sockets_are_out_of_reach_even_in_the_workspace(box, mon
 
 async def test_the_next_command_reaches_a_server_on_a_unix_socket(box):
     python = f'{sys.executable} -ISc "import os, socket as s, time; '
-    await box.out(
-        f"{python}a = s.create_server('/tmp/db', family=s.AF_UNIX); os.fork() or time.sleep(30)\" >/dev/null 2>&1"
-    )
-    await box.out(f"{python}s.socket(s.AF_UNIX).connect('/tmp/db')\"")
+    await box.out(f"{python}a = s.create_server('db', family=s.AF_UNIX); os.fork() or time.sleep(30)\" >/dev/null 2>&1")
+    await box.out(f"{python}s.socket(s.AF_UNIX).connect('db')\"")

@@ -73,7 +73,8 @@ async def sandbox(args: Namespace) -> int:
         confinement = host.team.planner.confinement(config.mode, network=config.network == "allow")
         diagnosis = await service.probe(confinement)
         checks = await service.check(confinement) if args.check and diagnosis.backend else []
-    facts = {"mode": config.mode, "network": config.network or "deny", "backend": diagnosis.backend or "none works"}
+    network = "allow" if config.mode == "danger-full-access" else config.network or "deny"
+    facts = {"mode": config.mode, "network": network, "backend": diagnosis.backend or "none works"}
     results = {guarantee: "holds" if held else "DOES NOT HOLD" for guarantee, held in checks}
     _show(args, {**facts, "passed over": diagnosis.failures, "gaps": list(diagnosis.gaps), "checks": results})
     return 0 if diagnosis.backend and all(held for _, held in checks) else 1

@@ -110,6 +110,9 @@ def _digest(file: Path, read: Callable[[Path], str]) -> str:
             return _package_digest(file, read(file))
         return sha256(read(file).encode()).hexdigest()
     except ConfigError:
+        with suppress(OSError):
+            if file.is_file() and file.name != MANIFEST:  # a script may be larger than configuration, or not text
+                return sha256(file.read_bytes()).hexdigest()
         return "unreadable"
 
 

@@ -43,6 +43,8 @@ def load_tui_settings(paths: Paths, env: Mapping[str, str] = {}) -> TuiSettings:
             conform(TuiSettings, data, partial=True)
         except Invalid as error:
             raise mistake(str(file), error.key, error.problem) from None
+        if file.parent.name == ".zuno" and file.parent.parent in paths.project_folders:
+            data.pop("keybinds", None)  # or Enter could approve a plan
         merged = merge(merged, data)
     settings: TuiSettings = conform(TuiSettings, merged)
     return settings

@@ -147,6 +147,17 @@ def restrict(layer: Layer, users: Json) -> None:
         return kept
 
     layer.data = safe(layer.data, POLICIES, ())
+    if _bounds_the_leader(users):  # or a command, even the project's own /init, could change to an agent without them
+        for name, command in layer.data.get("command", {}).items():
+            if name not in users.get("command", ()) and command.pop("agent", None):
+                layer.ignored.append(("command", name, "agent"))
+
+
+def _bounds_the_leader(users: Json) -> bool:
+    """Whether the user has set bounds that hold only for the agent that a session starts with."""
+    own = lookup(users, ("agents", "orchestrator"), {})
+    chosen = users.get("default_agent", "orchestrator") != "orchestrator"
+    return chosen or not own.keys().isdisjoint(("permission", "tools", "delegates", "budget", "steps"))
 
 
 def notice(layer: Layer) -> list[str]:

@@ -145,7 +145,8 @@ def _set_aside(path: str) -> str:
         os.rename(path, aside)
     except OSError as error:
         return f"{path} is protected, but was changed and cannot be renamed ({error.strerror}). Check it."
-    return f"{path} is protected, and was written while a command ran. It has been renamed to {aside}."
+    renamed = f"{path} is protected, and was written while a command ran. It has been renamed to {aside}."
+    return f"{renamed} If a person made it, they can rename it back once the command has ended."
 
 
 def _restore(path: str, state: State) -> bool:
