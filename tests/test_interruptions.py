@@ -3,8 +3,10 @@
 import json
 import signal
 import socket
+import subprocess
 import termios
 
+import httpx2
 import pytest
 from support.model_server import Answer
 from support.project import task, wait_for
@@ -56,6 +58,15 @@ def test_an_editor_that_stops_listening_ends_the_work_in_good_order(project, bus
     busy()
     process.stdout.close()
     assert (process.wait(20), process.stderr.read(), statuses(project)) == (0, "", ["cancelled"])
+
+
+def test_a_server_under_nohup_outlives_its_terminal(project):
+    process = project.start("serve", preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN))
+    url = process.stdout.readline().split()[-1]
+    process.send_signal(signal.SIGHUP)
+    with pytest.raises(subprocess.TimeoutExpired):
+        process.wait(0.5)
+    assert httpx2.get(f"{url}/health", verify=False).is_success
 
 
 def test_a_port_that_is_in_use_is_named(project):

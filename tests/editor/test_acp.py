@@ -355,15 +355,20 @@ async def test_unsaved_text_is_what_is_read_and_is_never_overwritten(project, ed
         assert notes.read_text() == "the answer is 43\ntyped\nmore\n"
 
 
-async def test_a_new_command_is_offered_in_an_open_session(project, editor, home):
+async def test_an_open_session_is_offered_a_new_command_and_keeps_an_agent_whose_file_has_gone(project, editor, home):
     (folder := home / ".config/zuno/commands").mkdir(parents=True)
+    (poet := folder.with_name("agents") / "poet.md").parent.mkdir()
+    poet.write_text("---\ndescription: Rhymes\nmode: primary\nmodel: lab/root\n---\nSpeak in verse.")
     async with editor() as zed:
-        await zed.new()
+        await zed.agent.set_config_option("agent", await zed.new(), "poet")
         await zed.say()
         (folder / "greet.md").write_text("Say hello")
         await until(lambda: "greet" in str(zed.updates("available_commands_update")[-1]))
         assert (await zed.say("/greet"), zed.text()) == ("end_turn", "donedone")
-    assert said(project.sent("root")[-1]).endswith("Say hello")
+        assert said(project.sent("root")[-1]).endswith("Say hello")
+        poet.unlink()
+        await until(lambda: "stay in use" in zed.text())
+        assert await zed.say() == "end_turn"
 
 
 def test_only_protocol_goes_to_stdout_and_check_tells_whether_a_session_could_start(project):

@@ -117,7 +117,10 @@ async def test_themes_are_saved_and_keys_can_be_bound(tui, project, home):
         await user.sees("Help", "ctrl+a ↓")
         await user.press("escape", "ctrl+a", "t", *"light")
         await user.until(lambda: user.app.screen.get_style_at(50, 1).bgcolor.name == "#fcfcfa")
-        await user.press("enter")
+        await user.press("enter", "x", "ctrl+j")
+        await user.sees("❯ x")
+        cells = {user.app.screen.get_style_at(x, y).bgcolor.name for x in (1, 50) for y in range(30)}
+        assert cells == {"#fcfcfa"}
         await user.until(lambda: '"theme": "light"' in own.read_text())
     assert "// mine" in own.read_text()
 

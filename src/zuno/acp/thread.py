@@ -158,7 +158,8 @@ class Thread:
         return not self._exchange and self._chat.is_quiet and not self._host.store.log.has_more(self.id, self._shown)
 
     async def _reload(self) -> None:
-        await self._connection.reopen(self._is_at_rest)
+        """Not if the session would lose its agent or its route: the editor could then offer no other."""
+        await self._connection.reopen(self._is_at_rest, check=lambda host: Chat(host, self.id).resolve())
         self._follower.cancel()
         self._chat.host = self._connection.host
         self._view.overview.records = self._host.records

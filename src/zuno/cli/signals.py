@@ -19,5 +19,6 @@ def stop_on_signal(may_hurry: Callable[[], bool] = lambda: True) -> asyncio.Even
         stop.set()
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        asyncio.get_running_loop().add_signal_handler(number, take, number)
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as `nohup` asks
+            asyncio.get_running_loop().add_signal_handler(number, take, number)
     return stop

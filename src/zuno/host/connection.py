@@ -44,11 +44,16 @@ class Connection:
         return structs.replace(self.options, notify=lambda _: None).settings()
 
     async def reopen(
-        self, is_quiet: Callable[[], bool], options: Options | None = None, *, asked: bool = False
+        self,
+        is_quiet: Callable[[], bool],
+        options: Options | None = None,
+        *,
+        asked: bool = False,
+        check: Callable[[Host], object] = lambda host: None,
     ) -> None:
         """If this raises, the old host stays. If not, move off that host before awaiting anything: it closes then.
 
-        `asked` says that the user wants the project's configuration as it is now.
+        `asked` says that the user wants the project's configuration as it is now. `check` may refuse the new host.
         """
         old, options = self.host, options or self.options
         if not is_quiet():
@@ -59,6 +64,7 @@ class Connection:
             raise ConfigError("The project's configuration has changed since --trust. /reload or a restart takes it.")
         async with AsyncExitStack() as stack:
             host = await stack.enter_async_context(Host.open(options))
+            check(host)
             if not is_quiet():
                 raise Busy
             self._closing.add(closing := asyncio.create_task(self._stack.aclose()))

@@ -71,7 +71,7 @@ class TerminalDriver(linux_driver.LinuxDriver):
         try:
             super().run_input_thread()
         except (OSError, EOFError):  # the terminal has closed, and not every shell passes that on
-            os.kill(os.getpid(), signal.SIGHUP)
+            os.kill(os.getpid(), signal.SIGTERM)
 
 
 linux_driver.XTermParser = _Parser  # type: ignore[attr-defined]
