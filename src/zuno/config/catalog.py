@@ -14,7 +14,7 @@ from zuno.config.schema import ModelConfig, ProviderConfig
 from zuno.config.secrets import configured_secrets, secret_variables
 from zuno.config.settings import Settings
 from zuno.config.snapshot import Listing, Service
-from zuno.config.tree import map_strings, merge, quote
+from zuno.config.tree import merge, quote, strings
 from zuno.core.errors import ConfigError
 from zuno.core.models import Endpoint, Model, Price, Surface, Transport
 from zuno.core.text import choices
@@ -259,7 +259,7 @@ class Catalog:
 
     def _distrust(self, ref: str) -> str:
         """Weights are downloaded and parsed outside the sandbox, so an untrusted project may not choose them."""
-        naming = [layer for layer in self.settings.layers if ref in _strings(layer.data)]
+        naming = [layer for layer in self.settings.layers if any(text == ref for _, text in strings(layer.data))]
         if naming and not any(layer.trusted for layer in naming):
             return f"It is named by {naming[-1].source}, which is not trusted. Review that, then run `zuno trust`."
         return ""
@@ -271,17 +271,6 @@ def _has_key(endpoint: Endpoint) -> bool:
 
 def _is_run_by_zuno(provider: str, endpoint: Endpoint) -> bool:
     return provider == "local" and not endpoint.base_url
-
-
-def _strings(tree: object) -> list[str]:
-    found: list[str] = []
-
-    def note(_key: object, text: str) -> str:
-        found.append(text)
-        return text
-
-    map_strings(tree, note)
-    return found
 
 
 def _address_from(env: Mapping[str, str], provider: str) -> str | None:

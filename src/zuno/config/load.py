@@ -12,7 +12,7 @@ from zuno.config.rules import collect_rules
 from zuno.config.schema import Config
 from zuno.config.settings import Settings, origin
 from zuno.config.substitution import Substitution, substitute
-from zuno.config.tree import ABSENT, Key, lookup, map_strings, merge, mistake
+from zuno.config.tree import ABSENT, Key, lookup, map_strings, merge, mistake, quote
 from zuno.config.validation import Invalid, conform
 from zuno.core.messages import Json
 
@@ -86,8 +86,10 @@ def _check(layer: Layer, paths: Paths) -> list[str]:
     try:
         conform(Config, layer.data, partial=True)
     except Invalid as error:
-        made = layer.substitutions.get(error.key)
-        raise mistake(layer.source, error.key, (made and made.problem) or error.problem) from None
+        problem = error.problem
+        if made := layer.substitutions.get(error.key):  # what that stood for could be a secret
+            problem = made.problem or problem.replace(quote(lookup(layer.data, error.key)), quote(made.written))
+        raise mistake(layer.source, error.key, problem) from None
     if layer.data.keys().isdisjoint(_WITH_PATHS):
         return []
     from zuno.config.anchors import anchor

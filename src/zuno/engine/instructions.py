@@ -4,12 +4,14 @@ import os
 from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
 
+from zuno.config.secrets import configured_secrets, masked_urls
 from zuno.config.settings import Settings
 from zuno.core.errors import ConfigError, ZunoError
 from zuno.core.messages import ToolResult
 from zuno.core.text import shorten
 from zuno.engine.plan import Section
 from zuno.engine.transcript import Transcript
+from zuno.system.logs import redact
 
 NAMES = ("AGENTS.local.md", "AGENTS.md", "CLAUDE.md")  # a folder's first counts
 MAX_BYTES = 256 * 1024
@@ -32,7 +34,11 @@ class Instructions:
             sources += [pattern] if "://" in pattern else self._matches(pattern, warn)
         unique = {source if isinstance(source, str) else source.resolve(): source for source in sources}.values()
         texts = {str(source): await self._text(source, warn) for source in unique}
-        return [section(source, text) for source, text in texts.items() if text]
+        return [section(self._shown(source), text) for source, text in texts.items() if text]
+
+    def _shown(self, source: str) -> str:
+        """An address may hold a token, which is not for the model or the record."""
+        return redact(masked_urls(source), configured_secrets(self._settings)) if "://" in source else source
 
     def _matches(self, pattern: str, warn: Callable[[str], None]) -> list[Path]:
         from glob import glob
@@ -51,7 +57,7 @@ class Instructions:
                 self._fetched[source] = shorten((await self._fetch(source)).strip(), MAX_BYTES)
             except ZunoError as error:
                 self._fetched[source] = ""
-                warn(f"The instructions at {source} are left out: {error}")
+                warn(f"The instructions at {self._shown(source)} are left out: {error}")
         return self._fetched[source]
 
 

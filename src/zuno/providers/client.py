@@ -1,7 +1,7 @@
 """The way in: conversations with any model, over shared connections."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -32,9 +32,13 @@ def wire_for(route: Route, system: str, tools: Sequence[ToolSpec], cache_key: st
     return protocol(route, system, tools, cache_key)
 
 
+Secrets = Callable[[], Iterable[str]]  # those to keep out of an error, besides the key and the headers
+
+
 class Providers:
-    def __init__(self, env: Mapping[str, str], attachments: Path | None = None) -> None:
+    def __init__(self, env: Mapping[str, str], attachments: Path | None = None, secrets: Secrets = tuple) -> None:
         """`attachments` is the folder that holds each attachment's bytes under its digest."""
+        self._secrets = secrets
         self.http = Http(env)
         self._env = env
         self._attachments = attachments
@@ -43,7 +47,9 @@ class Providers:
     def converse(self, route: Route, system: str, tools: Sequence[ToolSpec], *, cache_key: str) -> "HttpConversation":
         wire, account = wire_for(route, system, tools, cache_key), route.model.endpoint.account
         login = self._login(account) if account else None
-        return HttpConversation(self.http, login, wire, Bodies(wire, self._attachments), output_limit(route))
+        return HttpConversation(
+            self.http, login, wire, Bodies(wire, self._attachments), output_limit(route), self._secrets
+        )
 
     async def close(self) -> None:
         while self._logins:
@@ -64,7 +70,9 @@ class HttpConversation:
         wire: Wire,
         bodies: Bodies,
         limit: int | None,
+        secrets: Secrets,
     ) -> None:
+        self._secrets = secrets
         self._http = http
         self._login = login
         self._wire = wire
@@ -187,6 +195,7 @@ class HttpConversation:
         endpoint, text = self._wire.model.endpoint, str(error)
         key = (endpoint.api_key or "").strip()
         tokens = [word for value in endpoint.headers.values() for word in value.split() if len(word) >= 8]
+        tokens += [secret for secret in self._secrets() if len(secret) >= 8]
         tokens += self._login.secrets if self._login else ()
         for secret in sorted([key, *tokens] if len(key) >= 4 else tokens, key=len, reverse=True):  # they may nest
             text = text.replace(secret, "***")
