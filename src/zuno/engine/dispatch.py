@@ -78,7 +78,7 @@ class Dispatcher:
                 self._human, transcript.session, self._plan.authority, call, proposal, side_effecting=changes
             )
         except Exception as error:
-            attempt.output = _failure(call, error)
+            attempt.output = self._clipped(_failure(call, error))
         else:
             attempt.task = asyncio.create_task(self._run(attempt, tool, proposal))
 

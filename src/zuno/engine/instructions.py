@@ -15,6 +15,7 @@ from zuno.system.logs import redact
 
 NAMES = ("AGENTS.local.md", "AGENTS.md", "CLAUDE.md")  # a folder's first counts
 MAX_BYTES = 256 * 1024
+MAX_TOTAL_BYTES = 2**20
 
 
 class Instructions:
@@ -33,7 +34,12 @@ class Instructions:
         for pattern in settings.config.instructions:
             sources += [pattern] if "://" in pattern else self._matches(pattern, warn)
         unique = {source if isinstance(source, str) else source.resolve(): source for source in sources}.values()
-        texts = {str(source): await self._text(source, warn) for source in unique}
+        texts, size = {}, 0
+        for source in unique:
+            texts[str(source)] = text = await self._text(source, warn)
+            if (size := size + len(text.encode())) > MAX_TOTAL_BYTES:
+                over = f"the instructions are over {MAX_TOTAL_BYTES >> 20} MiB in all"
+                raise ConfigError(f"With {self._shown(str(source))}, {over}. List fewer in `instructions`.")
         return [section(self._shown(source), text) for source, text in texts.items() if text]
 
     def _shown(self, source: str) -> str:

@@ -18,6 +18,7 @@ from zuno.system.output import OutputLimits
 from zuno.tools.attachments import Attachments
 
 Access = Literal["read", "edit"]
+MAX_PATH_CHARS = 4096
 
 
 class Workspace(Struct, frozen=True):
@@ -36,6 +37,8 @@ class Workspace(Struct, frozen=True):
 
     def resolve(self, path: str) -> Path:
         """The file that the system would open, whether or not it exists. Raises `ToolError` if there can be none."""
+        if len(path) > MAX_PATH_CHARS:  # resolving is quadratic
+            raise ToolError(f"A path cannot be longer than {MAX_PATH_CHARS} characters.", "invalid_arguments")
         if "\0" in path:
             raise ToolError("A path cannot hold a NUL character.", "invalid_arguments")
         if (written := self.absolute(path)).startswith("/tmp/"):
