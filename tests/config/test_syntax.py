@@ -1,7 +1,9 @@
 import json
 import random
+from contextlib import suppress
 
 import pytest
+import yaml
 
 from zuno.config import frontmatter, jsonc
 from zuno.config.edit import save_setting
@@ -88,6 +90,11 @@ def test_a_file_that_cannot_be_read_says_why(machine, content, message):
         ("description: |\n  a: b\n  ---\n", {"description": "a: b\n---\n"}),
         ('rules:\n  "*": deny\n  on: [a, b]', {"rules": {"*": "deny", "on": ["a", "b"]}}),
         ("# nothing", {}),
+        ("argument-hint: [file] [line]\nb: [c] # d", {"argument-hint": "[file] [line]", "b": ["c"]}),
+        ("a: \"Soft\" deletes\nb: 'it''s'\nc: \"d: e\"", {"a": '"Soft" deletes', "b": "it's", "c": "d: e"}),
+        ("description: !important rules in CSS", {"description": "!important rules in CSS"}),
+        ("rules:\xa0\n\xa0\xa0git\xa0push\xa0*:\xa0deny", {"rules": {"git push *": "deny"}}),
+        ("a:\n\tb:\n\t\t- c\n\td: e", {"a": {"b": ["c"], "d": "e"}}),
     ],
 )
 @pytest.mark.parametrize(("start", "newline"), [("", "\n"), ("\ufeff\n", "\r\n")])
@@ -105,6 +112,9 @@ def test_a_header_means_what_its_writer_meant(header, fields, start, newline):
         ("---\nmode: all\n  model: a/b\n---", "f:3: the header is not valid YAML"),
         ("---\na:\n  - &x [1]\n  - *x\n---", "f:4: text that starts with \\* must be in quotes"),
         ("---\nshell: {env:X}\n---", "f:2: a reference must be in quotes"),
+        ("---\na:\n\tb: 1\n  c: 2\n---", "Indent with spaces"),
+        ("```markdown\n---\ntools: [read]\n---\nBody\n```", 'f:1: a header must open with "---"'),
+        ("—\ntools: [read]\n—\nBody", 'f:1: a header must open with "---"'),
         ("---\njust words\n---", '"key: value" lines'),
         ("---\na: \x01\n---", "control character"),
         pytest.param("---\na: " + "[" * 100_000 + "\n---", "nested more than 32 deep|nesting depth", id="deep"),
@@ -113,6 +123,39 @@ def test_a_header_means_what_its_writer_meant(header, fields, start, newline):
 def test_a_broken_header_gives_its_line_and_cause(text, message):
     with pytest.raises(ConfigError, match=message):
         frontmatter.parse(text, "f")
+
+
+def jumbled(text, chance):
+    for _ in range(chance.randint(1, 3)):
+        at = chance.randrange(len(text) + 1)
+        text = text[:at] + chance.choice(["", *"{}[]\"',:\\-.0e!&*#|? \n"]) + text[at + chance.randrange(2) :]
+    return text
+
+
+def test_damaged_json_is_read_as_the_standard_library_reads_it_or_refused():
+    chance = random.Random(3)
+    for _ in range(1000):
+        text = jumbled(json.dumps(random_value(chance), ensure_ascii=False), chance)
+        try:
+            found = jsonc.parse(text, "f")
+        except ConfigError as error:
+            if "twice" not in str(error) and text.lstrip().startswith("{"):
+                with pytest.raises(json.JSONDecodeError):
+                    json.loads(text)
+        else:
+            with suppress(json.JSONDecodeError):  # it may have gained a comment or a trailing comma
+                assert found == json.loads(text)
+
+
+def test_a_header_that_a_yaml_library_wrote_is_read_back_and_a_damaged_one_never_crashes():
+    chance = random.Random(4)
+    for _ in range(300):
+        value = random_value(chance) | {"description": jumbled("Use when: it's [x] or y", chance)}
+        style = {"default_flow_style": chance.choice([None, False]), "width": chance.choice([12, 80])}
+        header = yaml.safe_dump(value, allow_unicode=True, **style)
+        assert frontmatter.parse(f"---\n{header}---\nBody", "f") == (value, "Body"), header
+        with suppress(ConfigError):
+            assert frontmatter.parse(f"---\n{jumbled(header, chance)}\n---\nBody", "f")[1] == "Body"
 
 
 def test_saving_a_setting_leaves_everything_else_as_written(tmp_path):
@@ -142,7 +185,7 @@ def test_saving_changes_one_value_in_any_layout(tmp_path):
     chance, file = random.Random(2), tmp_path / "zuno.json"
     for _ in range(150):
         value = parent = random_value(chance)
-        text = untidy(value, chance)
+        text = untidy(value, chance).replace("\r\n", chance.choice(["\r\n", "\n", "\r"]))
         file.write_bytes(text.encode())
         key = []
         while isinstance(parent.get(name := chance.choice([*parent, "new"])), dict):

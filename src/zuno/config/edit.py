@@ -12,11 +12,11 @@ from zuno.config.tree import Key, literal
 def save_setting(file: Path, key_path: Sequence[str], value: Any) -> None:
     """Sets one value, creating the file and the objects above it if need be. All other text stays as written."""
     text = read_text(file) if file.exists() else ""
-    newline = "\r\n" if "\r\n" in text else "\n"
+    newline = "\r\n" if "\r\n" in text else "\r" if "\r" in text and "\n" not in text else "\n"
     spans: jsonc.Spans = {}
     jsonc.parse(text, str(file), spans)
     if not spans:  # there are comments at most
-        text += newline * (not text.endswith("\n") and bool(text.strip("\ufeff"))) + f"{{{newline}}}{newline}"
+        text += newline * (not text.endswith(("\n", "\r")) and bool(text.strip("\ufeff"))) + f"{{{newline}}}{newline}"
         jsonc.parse(text, str(file), spans)
     key: Key = tuple(key_path)
     while key not in spans:
@@ -34,9 +34,9 @@ def _append(text: str, spans: jsonc.Spans, parent: Key, member: str, newline: st
     start, end = spans[parent]
     last = max((span for key, span in spans.items() if key and key[:-1] == parent), default=None)
     place = len(text[: end - 1].rstrip())
-    if "\n" in text[place:end]:
-        place = text.index("\n", place) - (text[text.index("\n", place) - 1] == "\r")
-        sibling = last and "\n" in text[start : last[0]]
+    if newline[-1] in text[place:end] or "\r" in text[place:end]:
+        place += len(text[place:end].replace("\r", "\n").partition("\n")[0])
+        sibling = last and newline[-1] in text[start : last[0]]
         member = newline + (_indent(text, last[0]) if last and sibling else _indent(text, start) + "  ") + member
     elif last:
         member = f" {member}"
@@ -46,5 +46,5 @@ def _append(text: str, spans: jsonc.Spans, parent: Key, member: str, newline: st
 
 
 def _indent(text: str, position: int) -> str:
-    line = text[text.rfind("\n", 0, position) + 1 : position]
+    line = text[:position].replace("\r", "\n").rpartition("\n")[2]
     return line[: len(line) - len(line.lstrip(" \t"))]

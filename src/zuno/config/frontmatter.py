@@ -16,8 +16,12 @@ if TYPE_CHECKING:
 _WORDS = {"true": True, "True": True, "TRUE": True, "false": False, "False": False, "FALSE": False}
 _NULLS = ("", "~", "null", "Null", "NULL")
 _NUMBER = r"[-+]?(?:[0-9]{1,18}(\.[0-9]*)?|(\.[0-9]+))([eE][-+]?[0-9]{1,2})?"
-# A top-level key with unquoted text, and the lines on which that continues.
-_PLAIN_ENTRY = r"""(?m)^([\w-]+:[ \t]+)([^\s"'\[{|>#].*(?:\n[ \t]+[^\s#].*)*)"""
+# A top-level key with its text, and the lines on which that continues.
+_PLAIN_ENTRY = r"""(?m)^([\w-]+:[ \t]+)([^\s{|>#].*(?:\n[ \t]+[^\s#].*)*)"""
+# It begins like a list or a quotation, but words follow that one: `[file] [line]`, `"Soft" deletes`.
+_FALSE_START = r"""(?:\[[^][{}"'#]*\]|"[^"\\]*"|'[^']*'(?!'))[ \t]*[^\s#]"""
+# What stands where the opening line should, after a chat or a word processor.
+_SPOILT_OPENING = r"\s*(?:```\w*\s+---|[-\u2013\u2014]{0,2}[\u2013\u2014]-?)[ \t]*\n[\w-]+:"
 
 
 def parse(text: str, source: str) -> tuple[Json, str]:
@@ -26,13 +30,22 @@ def parse(text: str, source: str) -> tuple[Json, str]:
     lines = text.split("\n")
     opening = next((number for number, line in enumerate(lines) if line.strip()), 0)
     if lines[opening].strip() != "---":
+        if re.match(_SPOILT_OPENING, text):  # or its rules would silently become a part of the prompt
+            raise ConfigError(f'{source}:{opening + 1}: a header must open with "---" alone: no fence, no long dash.')
         return {}, text.strip()
     closing = next((number for number in range(opening + 1, len(lines)) if lines[number].rstrip() == "---"), None)
     if closing is None:
         raise ConfigError(f'{source}:{opening + 1}: this header has no closing line. End it with "---".')
     # Blank lines in place of the opening keep the line numbers true.
     header = "\n" * (opening + 1) + "\n".join(lines[opening + 1 : closing]) + "\n"
-    return _fields(re.sub(_PLAIN_ENTRY, _quote_prose, header), source), "\n".join(lines[closing + 1 :]).strip()
+    header = re.sub(_PLAIN_ENTRY, _quote_prose, _with_plain_spaces(header))
+    return _fields(header, source), "\n".join(lines[closing + 1 :]).strip()
+
+
+def _with_plain_spaces(header: str) -> str:
+    """Web pages have no-break spaces, and some editors indent with tabs. Mixed with spaces, a tab is unclear."""
+    header = header.replace("\xa0", " ")
+    return header if "\n " in header else re.sub(r"(?m)^\t+", lambda tabs: "  " * len(tabs[0]), header)
 
 
 def _quote_prose(entry: re.Match[str]) -> str:
@@ -41,9 +54,13 @@ def _quote_prose(entry: re.Match[str]) -> str:
     first, _, rest = value.partition("\n")
     # For other keys, a further line with a colon is more likely a key that is wrongly indented.
     prose = first.partition(" #")[0] + (f"\n{rest}" if name.startswith("description:") else "")
-    if value[0] in "`@*%" or re.search(r":(\s|$)", prose):
-        return name + "'" + value.replace("'", "''") + "'"
-    return entry[0]
+    if value[0] in "\"'[":
+        is_prose = bool(re.match(_FALSE_START, first))
+    else:  # YAML would drop a first word that begins with ! or &
+        is_prose = value[0] in "`@*%" or bool(
+            re.match(r"(?:![^!<]|&)\S* +[^\s\"'\[{|>#]", first) or re.search(r":(\s|$)", prose)
+        )
+    return name + "'" + value.replace("'", "''") + "'" if is_prose else entry[0]
 
 
 def _fields(header: str, source: str) -> Json:
