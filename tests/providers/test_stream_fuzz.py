@@ -15,6 +15,7 @@ from zuno.core.models import Endpoint, Model, Price, Route
 from zuno.providers import sse
 from zuno.providers.assembler import Assembler
 from zuno.providers.client import _read, wire_for
+from zuno.providers.failures import from_event
 from zuno.providers.wire import Bodies
 
 WORDS = ["a", " ", "\n", "\r\n", "文😀", "\u2028", "{}", "}", '{"', "\\", "data: [DONE]", "\0"]
@@ -156,3 +157,9 @@ async def test_a_stream_that_never_ends_is_given_up(lab, surface, monkeypatch):
     lab.answer(["x" * 2**16] * 20, hang=True)
     with pytest.raises(ProviderError, match="the stream is over 1 MiB"):
         await lab.ask(lab.model(surface))
+
+
+async def test_a_vast_error_or_tool_name_is_cut_short(lab):
+    lab.answer(raw=chat({"tool_calls": [{"function": {"name": "x" * 10**6}}]}))
+    assert len((await lab.ask(lab.model())).calls[0].name) == 256
+    assert len(str(from_event("invalid request " * 10**5))) == 2**16

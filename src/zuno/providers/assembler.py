@@ -11,6 +11,7 @@ from zuno.core.models import Channel, DeltaSink, Model
 
 BYTES_PER_TOKEN = 4
 MAX_CALLS = 1000
+MAX_NAME_CHARS = 256  # no tool has such a name, and the rest would only flood the screen
 MAX_REPLY_CHARS = 32 << 20
 MAX_DEPTH = 32  # of what a service wants back, which is stored with the reply
 MAX_AMOUNT = 10**9  # of tokens or dollars; past it, or below zero, a service's figure is not believed
@@ -100,7 +101,7 @@ class Assembler:
                 ids.add(call_id)
                 # No arguments, or Groq's null, mean an empty object, unless the output limit cut them off.
                 arguments = "{}" if text.strip() in ("", "null") and self.finish != "length" else text
-                parts.append(ToolCall(call_id, draft.name, arguments, opaque))
+                parts.append(ToolCall(call_id, draft.name[:MAX_NAME_CHARS], arguments, opaque))
             elif draft.kind == "reasoning" and (text or opaque):
                 parts.append(Reasoning(text, opaque))
             elif text:

@@ -112,6 +112,8 @@ class ConverseReader:
                 cached = (counts.cache_read_input_tokens, counts.cache_write_input_tokens)
                 reply.usage = Usage(counts.input_tokens, *cached, counts.output_tokens, usd=None)
                 reply.ended = reply.finish is not None
+                if reply.ended:
+                    break
         for index, sealed in self._sealed.items() if reply.finish else ():
             self._draft(index, "reasoning").opaque["redacted"] = b64encode(sealed).decode()
 

@@ -9,6 +9,7 @@ import msgspec
 from zuno.core.errors import Fault, ProviderError
 
 LONGEST_WAIT = 180  # seconds; a limit that lasts longer than retries do is a spent quota
+MAX_REPORT_CHARS = 64 << 10
 
 QUOTA_PHRASES = (
     "insufficient quota",
@@ -100,16 +101,17 @@ def from_response(status: int, header: Callable[[str], str | None], body: bytes)
 
 def from_event(report: Any) -> ProviderError:
     """The failure that a service reports inside a stream."""
-    words = _words(str(report))
+    words = _words(str(report)[:MAX_REPORT_CHARS])
     status = next((status for phrase, status in STATUS_BY_PHRASE.items() if phrase in words), 500)
     if isinstance(report, dict):
         stated = (report.get("status_code"), report.get("code"))
         status = next((code for code in stated if isinstance(code, int) and 400 <= code < 600), status)
-    return ProviderError(_fault(status, words), _explanation(report))
+    return ProviderError(_fault(status, words), _explanation(report)[:MAX_REPORT_CHARS])
 
 
 def blames_media(error: ProviderError) -> bool:
-    return error.fault is Fault.REJECTED and any(f" {word}" in _spaced(str(error)) for word in MEDIA_WORDS)
+    text = _spaced(str(error)) if error.fault is Fault.REJECTED else ""
+    return any(f" {word}" in text for word in MEDIA_WORDS)
 
 
 def _spaced(text: str) -> str:
