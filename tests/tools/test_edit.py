@@ -177,3 +177,13 @@ async def test_an_edit_that_cannot_be_meant_says_what_to_do(user):
     for path, old, advice in [("f", "", "oldString is empty"), ("g", "a", "with write"), ("huge", "x", "over 16 MiB")]:
         with pytest.raises(ToolError, match=advice):
             await user.edit(path, old, "b")
+
+
+async def test_no_change_makes_a_file_too_large_to_change_again(user):
+    path = await user.knows("f", "a\n" * 100_000)
+    for old in ("a", "a \n"):
+        with pytest.raises(ToolError, match="over 16 MiB"):
+            await user.edit("f", old, "b" * 100_000 + "\n", replaceAll=True)
+    with pytest.raises(ToolError, match="over 16 MiB"):
+        await user.write("new", "b" * (2**24 + 1))
+    assert [*path.parent.iterdir()] == [path]

@@ -138,3 +138,8 @@ def test_a_malformed_patch_names_its_fault(user, text, cause):
     with pytest.raises(ToolError, match=cause) as raised:
         user.propose("apply_patch", patchText=text)
     assert raised.value.status == "invalid_arguments"
+
+
+async def test_a_new_file_keeps_a_blank_line_that_lacks_its_sign(user, project):
+    await user.patch("*** Add File: f\n+a\n    \n+b\n ")
+    assert (project / "f").read_text() == "a\n\nb\n"

@@ -1,12 +1,15 @@
 import asyncio
 import os
+import random
 import subprocess
 from contextlib import suppress
+from fnmatch import fnmatchcase
 
 import pytest
 
 from zuno.core.errors import ToolError
 from zuno.tools import ripgrep
+from zuno.tools.globs import alternatives
 
 TREE = [".github/ci.yml", "a.py", "app/[id]/page.tsx", "src/b.py", "src/deep/c.ts", "src/deep/src/d.py"]
 
@@ -28,6 +31,8 @@ def tree(user):
         ("{.github,src/{deep,none}}/*", [0, 4]),
         ("[!a-b].??", [4, 5]),
         ("app/[id]/*", [2]),
+        ("*.{ts}", [4]),
+        ("*.{ts,yml}", [0, 4]),
         ("src/", [3, 4, 5]),
         ("src/b.py", [3]),
         ("**", range(6)),
@@ -140,7 +145,6 @@ async def test_long_lines_are_cut_and_binaries_skipped(user):
         ("grep", {"pattern": "a", "path": "missing"}, "does not exist"),
         ("grep", {"pattern": "a", "path": "pipe"}, "not a regular file"),
         ("glob", {"pattern": "*", "path": "pipe"}, "not a directory"),
-        ("glob", {"pattern": "[z-a]"}, "Invalid glob"),
         ("glob", {"pattern": "{a,b}" * 30}, "too many"),
     ],
 )
@@ -183,3 +187,38 @@ async def test_a_name_that_ends_in_a_dot_is_found_like_any_other(user):
     user.put("etc.", "needle\n")
     assert await user.glob("etc*") == await user.glob("*.") == ["etc."]
     assert await user.grep("needle", include="etc*") == "etc.\n1:needle"
+
+
+async def test_a_folder_in_brackets_is_found_though_it_is_no_valid_range(user):
+    user.put("app/[user-id]/page.tsx")
+    assert await user.glob("app/[user-id]/*.tsx") == ["app/[user-id]/page.tsx"]
+
+
+async def test_a_vast_pattern_is_refused(user):
+    with pytest.raises(ToolError, match="over 10000 characters"):
+        await user.grep("a" * 200_000)
+
+
+def fits(parts, names):
+    if not parts or not names:
+        return not parts and not names
+    if parts[0] == "**":
+        return len(parts) == 1 or fits(parts[1:], names) or fits(parts, names[1:])
+    return fnmatchcase(names[0], parts[0]) and fits(parts[1:], names[1:])
+
+
+async def test_random_globs_find_what_fnmatch_does(user):
+    rng, names = random.Random(1), ["a", "b", "ab", "a.b", ".a", "b.", "a-b.a", "é", "a b", "B"]
+    paths = sorted(f"{folder}{name}" for folder in ("", "d/", "d/e/", "e.a/") for name in names)
+    for path in paths:
+        user.put(path)
+    pieces = ["*", "*", "*", "?", "a", "b", ".a", "b.", "-", "é", "[a-b]", "[!a]", "[+--]", "[b-a]", "{a,b}", "{.a,*b}"]
+    for _ in range(50):
+        parts = [
+            *rng.choices(["**", "*", "?", "{d,e}"], k=rng.randrange(3)),
+            "".join(rng.choices(pieces, k=rng.randint(1, 3))),
+        ]
+        choices = [one.split("/") for one in alternatives("/".join(parts if parts[1:] else ["**", *parts]))]
+        expected = [path for path in paths if any(fits(choice, path.split("/")) for choice in choices)]
+        found = await user.glob("/".join(parts))
+        assert found == expected or (not expected and found[0].startswith("No files")), parts

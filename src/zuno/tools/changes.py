@@ -12,7 +12,7 @@ from zuno.core.messages import Output
 from zuno.core.permissions import Need
 from zuno.core.tools import CallContext, Proposal
 from zuno.system.files import open_regular, replace_files
-from zuno.tools.content import MAX_EDITABLE_BYTES, digest, require_text
+from zuno.tools.content import digest, require_editable, require_text
 from zuno.tools.workspace import Workspace, printable, reported
 
 
@@ -58,8 +58,7 @@ def known_content(workspace: Workspace, path: Path, context: CallContext) -> byt
     with reported(f"change {name}"):
         try:
             with open_regular(path) as file:
-                if os.fstat(file.fileno()).st_size > MAX_EDITABLE_BYTES:
-                    raise ToolError(f"{name} is over {MAX_EDITABLE_BYTES >> 20} MiB. Change it with a shell command.")
+                require_editable(name, os.fstat(file.fileno()).st_size)
                 data = file.read()
         except FileNotFoundError:
             return None
@@ -94,6 +93,7 @@ def propose_changes(
         if not changes:
             raise Conflict("IdenticalReplay", f"this would leave {title} exactly as it is. Do not send it again.")
         for change in changes:
+            require_editable(workspace.display(change.path), len(change.after or b""))
             _require_real_bytes(workspace.display(change.path), change)
         diff = _diff(workspace, changes)
         contents: dict[Path, bytes | None] = {change.moved_from: None for change in changes if change.moved_from}

@@ -21,6 +21,14 @@ def digest(data: bytes) -> str:
     return sha256(data).hexdigest()[:32]
 
 
+def require_editable(name: str, size: int) -> None:
+    """`size` is the file's, before a change or after it."""
+    if size > MAX_EDITABLE_BYTES:
+        raise ToolError(
+            f"The file tools change no file of over {MAX_EDITABLE_BYTES >> 20} MiB. For {name}, use the shell."
+        )
+
+
 def require_text(name: str, data: bytes) -> None:
     head = data[:HEAD_BYTES]
     if head.startswith(_WIDE_MARKS):

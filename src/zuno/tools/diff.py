@@ -96,7 +96,8 @@ def _hunks(old: list[str], new: list[str]) -> Iterator[str]:
         at = start - lead
         for a, b, c, d in (*group, (stop + trail, 0, 0, 0)):
             for sign, lines in ((" ", old[at:a]), ("-", old[a:b]), ("+", new[c:d])):
-                yield from (f"{sign}{line}\n" for line in lines)
+                if lines:
+                    yield sign + f"\n{sign}".join(lines) + "\n"
             at = b
 
 

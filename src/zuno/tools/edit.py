@@ -9,6 +9,7 @@ from msgspec import Meta
 from zuno.core.errors import ToolError
 from zuno.core.tools import Arguments, CallContext, Proposal, Tool
 from zuno.tools.changes import Change, Conflict, known_content, propose_changes
+from zuno.tools.content import require_editable
 from zuno.tools.document import Document, foreign_bytes, normalised, require_same_encoding
 from zuno.tools.workspace import Workspace
 
@@ -77,6 +78,7 @@ def _apply(document: Document, edit: Replacement, name: str) -> Document:
         return _apply_loosely(document, old, new, edit.replace_all, name)
     if len(starts) > 1 and not edit.replace_all:
         raise _ambiguous(name, [text.count("\n", 0, start) for start in starts])
+    require_editable(name, len(text) + len(starts) * (len(new) - len(old)))
     if (
         new != old
         and (lead := new.find(old)) >= 0
@@ -111,6 +113,7 @@ def _apply_loosely(document: Document, old: str, new: str, everywhere: bool, nam
         raise _missing(name, document.text, new, lines.nearest(old.removesuffix("\n").split("\n")))
     if len(matches) > 1 and not everywhere:
         raise _ambiguous(name, [match.line for match in matches])
+    require_editable(name, len(document.text) + len(matches) * (len(new) - len(old)))
     blocks = list(changed_blocks(wanted, replacement))  # lines that are merely quoted keep their real whitespace
     return document.splice_lines(
         (match.line + a, match.line + b, [match.restyle(line) for line in replacement[c:d]])

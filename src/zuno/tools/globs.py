@@ -26,10 +26,7 @@ def alternatives(pattern: str) -> list[str]:
 
 def compile_glob(pattern: str, prefix: str = "") -> re.Pattern[str]:
     """A regular expression whose `fullmatch` accepts `prefix` followed by a path that fits the pattern."""
-    try:
-        return re.compile(f"{re.escape(prefix)}(?:{'|'.join(map(_path, alternatives(pattern)))})", re.DOTALL)
-    except re.error as error:
-        raise _invalid(error.msg) from None
+    return re.compile(f"{re.escape(prefix)}(?:{'|'.join(map(_path, alternatives(pattern)))})", re.DOTALL)
 
 
 def _path(pattern: str) -> str:
@@ -44,7 +41,7 @@ def _path(pattern: str) -> str:
 
 def _name(pattern: str) -> str:
     runs = [""]
-    for token in re.findall(r"\*+|\\.|\[[!^]?+.[^\]]*\]|.", pattern, re.DOTALL):
+    for token in re.findall(r"\*+|\\.|\{[\w.-]+\}|\[[!^]?+.[^\]]*\]|.", pattern, re.DOTALL):
         if token[0] == "*":
             runs.append("")
         else:
@@ -60,9 +57,15 @@ def _character(token: str) -> str:
         return "[^/]"
     if len(token) < 3:
         return re.escape(token[-1])
-    negated = token[1] in "!^"
-    members = re.sub(r"(?<=.)\\-(?=.)", "-", re.escape(token[1 + negated : -1]))
-    return f"(?:{re.escape(token)}|(?!/)[{'^' * negated}{members}])"  # also itself, as in `app/[id]/page.tsx`
+    # A group also stands for itself, as in `app/[user-id]/page.tsx`.
+    return f"(?:{re.escape(token)}|{re.escape(token[1:-1]) if token[0] == '{' else _class(token[1:-1])})"
+
+
+def _class(text: str) -> str:
+    negated = text[0] in "!^" and len(text) > 1
+    ranges = ((low, high or low) for low, high in re.findall(r"(.)(?:-(.))?", text[negated:], re.DOTALL))
+    members = "".join(f"{re.escape(low)}-{re.escape(high)}" for low, high in ranges if low <= high)
+    return f"[^/{members}]" if negated else f"(?!/)[{members}]" if members else "(?!)"
 
 
 def _invalid(problem: str) -> ToolError:

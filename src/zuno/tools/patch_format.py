@@ -62,6 +62,7 @@ def parse_patch(text: str) -> list[Section]:
 def _take(section: Section, line: str) -> bool:
     """Add the line to the section, if it belongs there."""
     hunks, updating = section.hunks, section.verb == "Update"
+    line = line if updating or line.strip() else ""  # a blank line that lacks its + is still a line
     if updating and not hunks and line.startswith("*** Move to:"):
         section.move_to = line.partition(":")[2].strip()
         return bool(section.move_to)

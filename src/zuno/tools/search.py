@@ -19,6 +19,7 @@ from zuno.tools.workspace import Workspace, reported
 
 MAX_RESULTS = 100
 MAX_COLUMNS = 300
+MAX_PATTERN_CHARS = 10_000
 
 
 class GlobArguments(Arguments, frozen=True):
@@ -47,7 +48,7 @@ class Glob(Tool[GlobArguments]):
         written = lead if lead.startswith("~/") else os.path.join(arguments.path or "", lead)
         top, needs = _locate(self._workspace, self.name, written)
         rest = pattern[len(lead) :] or "**"
-        settled = re.fullmatch(r"\*\*(/\*(\.\w+)?)?", rest)  # ripgrep then lists nothing else
+        settled = all(re.fullmatch(r"\*\*(/\*(\.\w+)?)?", one) for one in alternatives(rest))  # by ripgrep alone
         fits = bool if settled else compile_glob(rest, str(top).rstrip("/") + "/").fullmatch
         run = partial(self._run, top, rest, fits)
         return Proposal(_title(arguments.pattern, arguments.path), needs, run)
@@ -96,8 +97,8 @@ class Grep(Tool[GrepArguments]):
         self._workspace = workspace
 
     def propose(self, arguments: GrepArguments, context: CallContext) -> Proposal:
-        if "\0" in arguments.pattern:
-            raise ToolError("A pattern cannot hold a NUL character.", "invalid_arguments")
+        if "\0" in arguments.pattern or len(arguments.pattern) > MAX_PATTERN_CHARS:
+            raise ToolError(f"A pattern cannot hold a NUL or over {MAX_PATTERN_CHARS} characters.", "invalid_arguments")
         top, needs = _locate(self._workspace, self.name, arguments.path or "")
         return Proposal(_title(arguments.pattern, arguments.path), needs, partial(self._run, top, needs[0], arguments))
 
@@ -165,7 +166,7 @@ def _included(workspace: Workspace, include: str | None) -> tuple[Callable[[str]
 
 def _narrowing(pattern: str) -> list[str]:
     """Arguments by which ripgrep passes over names that cannot fit. Unlike a glob, a type leaves ignored files out."""
-    choices = list(alternatives(pattern))
+    choices = alternatives(pattern)
     suffixes = [re.split(r"[^\w.-]", choice)[-1] for choice in choices]
     # A name that ends in a dot is of no type. Where one could fit, rule out by their beginning the names that cannot.
     if any(suffix[-1:] in ("", ".") for suffix in suffixes):
