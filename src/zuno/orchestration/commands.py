@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
+from zuno.config.secrets import masked_urls
 from zuno.config.settings import Settings
 from zuno.core.errors import ConfigError
 from zuno.core.text import choices, headline, packaged_prompt
@@ -148,5 +149,6 @@ def references(settings: Settings) -> list[Reference]:
         with suppress(ConfigError):
             settings.require("references", name)
             path = Path(entry.path) if entry.path else None
-            found.append(Reference(name, entry.description, entry.hidden, path, entry.repository, entry.branch))
+            repository = entry.repository and masked_urls(entry.repository)
+            found.append(Reference(name, entry.description, entry.hidden, path, repository, entry.branch))
     return found
