@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 class Gateway:
     def __init__(self, settings: Settings, notify: Callable[[Notice], None]) -> None:
         self.catalog = Catalog(settings, lambda model: self._local.fit(model))
-        self.providers = Providers(settings.env, settings.paths.attachments)
+        self.providers = Providers(settings.env, settings.paths.attachments, self.catalog.secrets)
         self._settings = settings
         self._notify = notify
 

@@ -33,9 +33,9 @@ def test_a_wrong_entry_is_named(project, servers, says):
 def test_secrets_are_masked_when_the_configuration_is_printed(project):
     command = ["x", "--api-key", "hush", "--token=hush", "shown"]
     remote = {"url": "http://h?key=hush", "headers": {"X": "hush"}, "oauth": {"clientSecret": "hush", "scope": "shown"}}
-    settings = load(project, a={"command": command, "environment": {"A_TOKEN": "hush", "B": "shown"}}, b=remote)
+    settings = load(project, a={"command": command, "environment": {"A_TOKEN": "hush", "B": "hush"}}, b=remote)
     printed = json.dumps(masked(settings))
-    assert (printed.count("hush"), printed.count("shown")) == (0, 3)
+    assert (printed.count("hush"), printed.count("shown")) == (0, 2)
 
 
 def test_add_keeps_comments_and_the_whole_command_and_overwrites_nothing(project):
