@@ -53,6 +53,8 @@ def misbehave(how):
     floods = {"junk": "junk\n", "chatter": json.dumps(notification) + "\n", "endless": "x" * 65536}
     if how == "die":
         sys.exit("out of cheese")
+    if how == "nest":
+        print('{"jsonrpc": "2.0", "id": 0, "result": {"a": ' + "[" * 300 + "]" * 300 + "}}", flush=True)
     if how == "hang":
         time.sleep(60)
     while how in floods:

@@ -18,6 +18,7 @@ from support.project import KEY, after, begin, finish, task, until, wait_for
         ("junk", "flooded the connection"),
         ("chatter", "flooded the connection"),
         ("shout", "flooded its standard error"),
+        ("nest", "nested over 200 deep"),
         ("endless", "over 32 MiB"),
     ],
 )

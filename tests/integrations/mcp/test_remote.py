@@ -42,6 +42,16 @@ async def test_a_remote_server_is_called_with_its_headers_over_either_transport(
     assert {headers["authorization"] for _, headers, _ in site.requests} == {"Bearer its-own"}
 
 
+@pytest.mark.parametrize("path", ["mcp", "sse"])
+async def test_an_answer_that_is_nested_too_deep_fails_the_call_at_once(project, site, path):
+    site.config["url"] = f"{site.url}/{path}"
+    site.plan["results"] = {"echo": {"content": [], "structuredContent": {"a": json.loads("[" * 300 + "]" * 300)}}}
+    project.script("root", Call("srv_echo"), "done")
+    (result,) = (await project.run()).results
+    assert result.status == "failed"
+    assert "nested" in result.text or "recursion" in result.text
+
+
 async def test_a_call_that_meets_an_expired_session_is_sent_again_in_a_new_one(project, site):
     project.script("root", lambda _: setattr(site, "session", "second") or Call("srv_echo"), "done")
     assert (await project.run()).results[0].text == "echo {}"

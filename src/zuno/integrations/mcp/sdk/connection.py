@@ -230,6 +230,8 @@ class Connection:
                 message = item.message if isinstance(item, SessionMessage) else None
                 if isinstance(message, JSONRPCResponse) and isinstance(message.result.get("tools"), list):
                     message.result["tools"] = self._inventory.sift(message.result["tools"])
+                elif isinstance(item, Exception) and "recursion limit exceeded" in str(item):
+                    raise Failure("sent a message that is nested over 200 deep")  # it may be the awaited answer
                 elif not isinstance(message, JSONRPCResponse | JSONRPCError) and self._unasked.overflows():
                     raise Failure("flooded the connection with output that nobody asked for")
                 self._changed |= getattr(message, "method", None) in _CHANGES
