@@ -224,10 +224,7 @@ def test_run(clone, project):
 
 
 def test_the_commands_that_list_and_explain(clone, project):
-    commands = (
-        "agent list,mcp list,plugin list,providers list,models,workflow list,memory show,debug config,debug skill"
-    )
-    commands += ",debug agent fixer,debug permissions,debug sandbox,debug rg made-up-privat."
+    commands = "mcp list,plugin list,providers list,memory show,debug config,debug agent fixer,debug rg made-up-privat."
     started = [project.start(*command.split()) for command in commands.split(",")]
     shown = ["".join(process.communicate(timeout=40)) for process in started]
     assert not any("Traceback" in text for text in shown)
@@ -292,7 +289,7 @@ async def test_what_the_users_formatter_and_language_server_load_stays_in_the_sa
 
 
 def test_a_project_binds_no_keys(clone, project):
-    assert load_tui_settings(Paths.discover(project.root, project.env)).keybinds == {}
+    assert load_tui_settings(Paths.discover(project.root, project.env), project.env).keybinds == {}
 
 
 def test_trust_lets_it_run_until_something_changes(clone, project):

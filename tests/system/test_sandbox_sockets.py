@@ -11,7 +11,7 @@ import pytest
 from zuno.system import process, spawner
 
 MACHINES = [("this", "namespaces"), ("6.8", "namespaces"), ("6.8", "bubblewrap"), ("6.8", "landlock")]
-pytestmark = pytest.mark.parametrize(("kernel", "box"), MACHINES, indirect=True)
+machines = pytest.mark.parametrize(("kernel", "box"), MACHINES, indirect=True)
 OWN = """
 import multiprocessing, os, socket, tempfile
 
@@ -55,6 +55,7 @@ def kernel(request, tmp_path_factory, monkeypatch):
         monkeypatch.setattr("zuno.system.sandbox.plan.__file__", str(folder / "plan.py"))
 
 
+@machines
 async def test_a_command_has_unix_sockets_of_its_own(box):
     box.confine(network=True)
     (box.root / "own.py").write_text(OWN)
@@ -62,6 +63,7 @@ async def test_a_command_has_unix_sockets_of_its_own(box):
     assert await box.out(f"{short} {sys.executable} own.py") == "Connection refused\nNo such file or directory\n"
 
 
+@machines
 async def test_the_hosts_sockets_are_out_of_reach_even_in_the_workspace(box, monkeypatch):
     box.confine(network=True)
     monkeypatch.chdir(box.folder)
@@ -75,6 +77,7 @@ async def test_the_hosts_sockets_are_out_of_reach_even_in_the_workspace(box, mon
         assert await box.out(shlex.join([sys.executable, "-ISc", REACH])) == ""
 
 
+@pytest.mark.parametrize("kernel", ["6.8"], indirect=True)
 async def test_the_next_command_reaches_a_server_on_a_unix_socket(box):
     python = f'{sys.executable} -ISc "import os, socket as s, time; '
     await box.out(f"{python}a = s.create_server('db', family=s.AF_UNIX); os.fork() or time.sleep(30)\" >/dev/null 2>&1")

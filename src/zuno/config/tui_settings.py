@@ -27,7 +27,7 @@ class TuiSettings(Section, frozen=True):
     attention: bool = True  # ring the bell when an agent waits and the terminal is not in front
 
 
-def tui_files(paths: Paths, env: Mapping[str, str] = {}) -> list[Path]:
+def tui_files(paths: Paths, env: Mapping[str, str]) -> list[Path]:
     """Weakest first."""
     projects = (folder / ".zuno" / name for folder in paths.project_folders for name in NAMES)
     files = (*(paths.config / name for name in NAMES), *(one for one in projects if stays_within(one, paths.worktree)))
@@ -35,7 +35,7 @@ def tui_files(paths: Paths, env: Mapping[str, str] = {}) -> list[Path]:
     return [*(file for file in files if file.exists()), *named]
 
 
-def load_tui_settings(paths: Paths, env: Mapping[str, str] = {}) -> TuiSettings:
+def load_tui_settings(paths: Paths, env: Mapping[str, str]) -> TuiSettings:
     merged: Json = {}
     for file in tui_files(paths, env):
         data = jsonc.parse(read_text(file), str(file))
