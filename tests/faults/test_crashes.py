@@ -57,6 +57,16 @@ async def test_an_edit_or_a_merge_that_was_made_but_not_recorded_can_be_undone(p
     assert "41" in project.text("notes.txt")
 
 
+async def test_a_linked_file_that_was_half_written_in_place_can_be_undone(project):
+    os.link(project.root / "notes.txt", project.root / "twin")
+    project.script("root", read(), edit("notes.txt", "41", "forty-two"))
+    die_at(project, "os.pwrite", "a[2] == 0")
+    assert project.text("twin") == "the answer is 41\nty-two\n"
+    async with project.open() as host:
+        await Undo(host).undo(host.records.session().id)
+    assert project.text("twin") == "the answer is 41\n"
+
+
 async def test_an_edit_that_follows_a_cut_off_command_is_not_taken_for_its_work(project):
     project.script("root", shell("touch made"), read(), edit("notes.txt", "41", "42"), "done")
     die_at(project, RECORDING)

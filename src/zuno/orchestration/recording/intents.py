@@ -10,11 +10,30 @@ from msgspec import DecodeError, Struct, msgpack
 from zuno.core.events import FileChange
 from zuno.store.file_history import Cause
 from zuno.store.owners import Owners
+from zuno.system.snapshots.objects import Objects, name_of
+
+WRITE_SECONDS = 1.0  # what changed later than this after a write began is the user's
 
 
 class Intent(Struct, frozen=True):
     cause: Cause
     changes: Sequence[FileChange]
+
+    def outcome(self, root: Path, objects: Objects, began: float) -> list[FileChange]:
+        """The changes as far as they were made. A file that was being written in place may be half written."""
+        from zuno.system.snapshots.writing import look
+
+        contents: dict[str, bytes] = {}
+        now = look(root, [change.path for change in self.changes if not os.path.isabs(change.path)], contents)
+        made = {change.path: change for change in self.changes if now.get(change.path) != change.old}
+        for path, change in made.items():
+            if (found := now.get(path, "")) in contents:
+                with suppress(OSError):
+                    is_soon = os.lstat(root / os.fsdecode(path)).st_ctime < began + WRITE_SECONDS
+                    if is_soon or name_of(found) == name_of(change.new):
+                        objects.write(found, contents[found])
+                        made[path] = FileChange(path, change.old, found)
+        return list(made.values())
 
 
 class Intents:

@@ -21,7 +21,7 @@ from zuno.store.store import Store
 from zuno.system.confinement import Confinement, within
 from zuno.system.files import remove_spares
 from zuno.system.snapshots import manifest, pruning
-from zuno.system.snapshots.objects import UNKNOWN, Objects, name_of
+from zuno.system.snapshots.objects import UNKNOWN, Objects
 
 if TYPE_CHECKING:
     from zuno.system.snapshots.scan import Scanner
@@ -129,21 +129,15 @@ class ProjectTracker(Tracker):
                 await self.objects.secure(v for _, c in changes if c.path != GAP for v in (c.old, c.new))
 
     async def _recover_writes(self, intent: Intent, began: float) -> None:
-        from zuno.system.snapshots.writing import look
-
-        root, cause = self._paths.worktree, intent.cause
+        root = self._paths.worktree
         remove_spares(root / os.fsdecode(change.path) for change in intent.changes)
-        now = look(root, [change.path for change in intent.changes if not os.path.isabs(change.path)], {})
-        made = [
-            FileChange(c.path, c.old, now[c.path]) if name_of(now.get(c.path, "")) == name_of(c.new) else c
-            for c in intent.changes
-            if now.get(c.path) != c.old
-        ]
-        async with self._store.transaction():
-            if self._undoable and self._store.sessions.subtree(cause.root):  # unless it has been deleted since
-                self._add_unrecorded(cause, made, began)
-        with suppress(ZunoError, OSError):
-            await self.objects.secure(version for change in made for version in (change.old, change.new))
+        if self._undoable:
+            made = intent.outcome(root, self.objects, began)
+            async with self._store.transaction():
+                if self._store.sessions.subtree(intent.cause.root):  # unless it has been deleted since
+                    self._add_unrecorded(intent.cause, made, began)
+            with suppress(ZunoError, OSError):
+                await self.objects.secure(version for change in made for version in (change.old, change.new))
 
     def _add_unrecorded(self, cause: Cause, changes: list[FileChange], at: float | None) -> None:
         recorded = {change.path: change.new for change in self._history.changes(cause.root)}
