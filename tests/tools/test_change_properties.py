@@ -1,9 +1,15 @@
+import difflib
 import random
 import subprocess
+from contextlib import suppress
 
 import pytest
 
+from zuno.tools.changes import Conflict
 from zuno.tools.diff import changed_blocks, unified
+from zuno.tools.document import Document
+from zuno.tools.hunks import apply_hunks
+from zuno.tools.patch_format import parse_patch
 
 DECORATIONS = [b"", b"  ", "，。".encode(), b" caf\xe9", "中文".encode("gbk"), b"\x0c", "\u2028".encode()]
 
@@ -74,3 +80,21 @@ def test_two_distant_changes_in_a_large_file_give_a_small_diff(period):
     old = [str(number % period) for number in range(20_000)]
     new = [*old[:10], "first", *old[11:-10], "second", *old[-10:]]
     assert sum(b - a + d - c for a, b, c, d in changed_blocks(old, new)) <= 6
+
+
+def test_a_patch_made_from_a_diff_gives_the_new_text_or_is_refused():
+    applied = 0
+    for seed in range(600):
+        rng = random.Random(seed)
+        pool = ["", "}", "  a", "\ta", "a ", "@@", "-x", "*** End Patch", *map(str, range(rng.choice([0, 30])))]
+        old = rng.choices(pool, k=rng.randint(1, 25))
+        new = [kept for line in old for kept in rng.choices([[line], [], [line, rng.choice(pool)]], [12, 1, 1])[0]]
+        if old == new:
+            continue
+        body = "\n".join([*difflib.unified_diff(old, new, n=rng.randint(1, 3), lineterm="")][2:])
+        (section,) = parse_patch(f"*** Begin Patch\n*** Update File: f\n{body}\n*** End Patch")
+        with suppress(Conflict):
+            patched = apply_hunks(Document.decode("".join(f"{line}\r\n" for line in old).encode()), section.hunks, "f")
+            assert patched.encode().decode() == "".join(f"{line}\r\n" for line in new), seed
+            applied += 1
+    assert applied > 400

@@ -74,7 +74,10 @@ def _is_applied(lines: Lines, hunk: Hunk) -> bool:
     old, new = hunk.old, hunk.new
     if not old or not any(sign == "+" for sign, _ in hunk.lines) or not (done := next(lines.exact(new), None)):
         return False
-    return all(done.line <= match.line <= done.line + len(new) - len(old) for match in lines.loose(old))
+    first = next(lines.loose(old), None)
+    return not first or (
+        first.line >= done.line and not any(lines.loose(old, max(done.line + len(new) - len(old) + 1, 0)))
+    )
 
 
 def _spans(hunk: Hunk, match: Match) -> Iterator[LineSpan]:

@@ -35,15 +35,15 @@ class Lines:
 
     def loose(self, wanted: Sequence[str], start: int = 0, stop: int | None = None) -> Iterator[Match]:
         for line in self._stripped.find([text.strip() for text in wanted], start, stop):
+            pairs = set(zip(wanted, self.lines[line : line + len(wanted)], strict=True))
             for restyle in _STYLES:
-                pairs = ((text, self.lines[line + step]) for step, text in enumerate(wanted) if text.strip())
-                if all(_indent(restyle(text)) == _indent(real) for text, real in pairs):
+                if all(_indent(restyle(text)) == _indent(real) for text, real in pairs if text.strip()):
                     yield Match(line, restyle)
                     break
 
     def starting_with(self, text: str, start: int, stop: int) -> int | None:
         """The first line that is `text`, whitespace aside. If the file has none, the first that begins with it."""
-        whole = next(self._stripped.find([text], 0, None), None) is not None
+        whole = text in self._stripped.first
         return next(self._stripped.search(f"\n{text}" + "\n" * whole, start, stop), None)
 
     def nearest(self, wanted: Sequence[str]) -> str:
@@ -79,11 +79,16 @@ class Lines:
 class _Index:
     def __init__(self, lines: list[str]) -> None:
         self.lines = lines
+        self.first = dict(zip(reversed(lines), reversed(range(len(lines))), strict=True))  # where each line first is
         self._text = "\n".join(["", *lines, ""])
         self._offsets = list(accumulate((len(line) + 1 for line in lines), initial=0))
 
     def find(self, wanted: Sequence[str], start: int, stop: int | None) -> Iterator[int]:
-        return self.search("\n".join(["", *wanted, ""]), start, stop)
+        # Without this head start, each hunk of a long patch would read the whole file.
+        if not all(map(self.first.__contains__, wanted)):
+            return iter(())
+        earliest = (self.first[text] - step for step, text in enumerate(wanted))
+        return self.search("\n".join(["", *wanted, ""]), max([start, *earliest]), stop)
 
     def search(self, needle: str, start: int, stop: int | None) -> Iterator[int]:
         end = self._offsets[-1 if stop is None else stop] + 1
