@@ -5,7 +5,7 @@ import os
 from zuno.tools.shell import git, launchers
 from zuno.tools.shell.expansion import UNKNOWN
 from zuno.tools.shell.options import read_options
-from zuno.tools.shell.walk import Run, Walk, is_system_program
+from zuno.tools.shell.walk import Run, Walk
 
 _ONLY_READ = frozenset((
     *(":", "[", "basename", "cat", "cd", "cksum", "cmp", "column", "comm", "cut", "date", "df", "diff", "dirname"),
@@ -52,7 +52,7 @@ def _only_reads(run: Run) -> bool:
     if not run.argv:
         return True
     program, arguments = os.path.basename(run.argv[0]), run.argv[1:]
-    if not is_system_program(run.argv[0]) or program in launchers.WRAPPERS:
+    if not launchers.is_system_program(run.argv[0]) or program in launchers.WRAPPERS:
         return False
     if program in _ONLY_READ:
         return True

@@ -12,6 +12,7 @@ from zuno.tools.shell.syntax import Expansion, Simple, Text, Word
 UNKNOWN = "\0"  # stands for any text; no real argument can hold it
 Scope = Mapping[str, tuple[str, ...]]  # every value that each variable may have; one that is absent is unknown
 Values = Mapping[str, str]  # one of those possibilities
+Outcomes = tuple[Scope | None, Scope | None]  # after success and after failure; None where that cannot happen
 
 _MAX_CHOICES = 64  # past these, values count as unknown
 _MAX_VARIABLES = 128

@@ -31,7 +31,6 @@ class Gate:
         self._workspace = workspace
         bounds = workspace.confinement
         self._root, self._home = str(bounds.root), str(bounds.home)
-        self._precious = (self._home, *map(str, bounds.roots))
         self._ssh = os.path.realpath(f"{self._home}/.ssh")
 
     def needs(self, use: Use, path: str, cwd: str, *, confined: bool) -> list[Need]:

@@ -14,7 +14,7 @@ from zuno.tools.shell import effects, files, git, launchers
 from zuno.tools.shell.expansion import TOP_LEVEL, UNKNOWN
 from zuno.tools.shell.gate import Gate, shown
 from zuno.tools.shell.syntax import TooComplex
-from zuno.tools.shell.walk import Run, Walk, is_system_program
+from zuno.tools.shell.walk import Run, Walk
 from zuno.tools.workspace import Workspace, printable
 
 _MAX_PATHS = 5000
@@ -122,7 +122,7 @@ def _shell_need(run: Run) -> Need:
         call = git.read(arguments)
         settings, arguments = call.settings, [call.subcommand, *call.arguments] if call.subcommand else arguments
     steering = [setting for setting in run.environment if _STEERING.match(setting)]
-    name = program if is_system_program(path) else path
+    name = program if launchers.is_system_program(path) else path
     subject = [*steering, name, *settings, *arguments]
     spellings = (subject, [program, *arguments], run.argv, [*run.environment, *run.argv], *run.wrappers)
     aliases = []

@@ -65,6 +65,11 @@ _VALUED = TRANSPARENT | WRAPPERS | RUNNERS
 _AFTER_ONE_OPERAND = ("timeout", "flock", "taskset", "chroot")
 
 
+def is_system_program(name: str) -> bool:
+    """Whether this is the program that its bare name stands for."""
+    return "/" not in name or os.path.dirname(name) in ("/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/local/bin")
+
+
 def runner(program: str, arguments: Sequence[str]) -> str:
     return next((name for name in (program, " ".join((program, *arguments[:1]))) if name in RUNNERS), "")
 

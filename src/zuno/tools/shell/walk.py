@@ -7,9 +7,10 @@ from functools import reduce
 from msgspec import Struct
 from msgspec.structs import replace
 
-from zuno.tools.shell import launchers, variables
+from zuno.tools.shell import builtins, launchers
 from zuno.tools.shell.expansion import (
     UNKNOWN,
+    Outcomes,
     Scope,
     Values,
     assign,
@@ -38,11 +39,9 @@ from zuno.tools.shell.syntax import (
     check_size,
 )
 
-_DECLARING_WORDS = [[Text(name, quoted=False)] for name in variables.DECLARATIONS]  # their assignments are not split
+_DECLARING_WORDS = [[Text(name, quoted=False)] for name in builtins.DECLARATIONS]  # their assignments are not split
 _REDIRECTS: dict[str, Use] = {"<": "read", ">>": "add", "&>>": "add", "<>": "write", ">": "write", ">|": "write"}
 _REDIRECTS |= {"&>": "write", ">&": "write"}
-
-Outcomes = tuple[Scope | None, Scope | None]  # after success and after failure; None where that cannot happen
 
 
 class Run(Struct):
@@ -96,7 +95,7 @@ class Walk:
         check_size(self._steps, self._expanded)
 
     def _evaluate(self, texts: Sequence[str]) -> None:
-        if variables.hides_code(texts):
+        if builtins.hides_code(texts):
             self.runs.append(Run([UNKNOWN], UNKNOWN))
 
     def _fields(self, word: Word, values: Values) -> list[str]:
@@ -232,7 +231,7 @@ class Walk:
             return (with_assignments(scope, run.environment),) * 2
         program, arguments = os.path.basename(run.argv[0]), run.argv[1:]
         launches = launchers.launched(program, arguments, run.stdin)
-        transparent = bool(launches) and program in launchers.TRANSPARENT and is_system_program(run.argv[0])
+        transparent = bool(launches) and program in launchers.TRANSPARENT and launchers.is_system_program(run.argv[0])
         if not transparent or launches[0].script:
             self.runs.append(run)
         outcomes: Outcomes = scope, scope
@@ -266,7 +265,7 @@ class Walk:
             scope = reduce(either, [self._call(body, inner) for body in bodies.values()], scope)
             self._functions[program] = bodies
         elif program in ("cd", "pushd", "popd"):
-            return self._change_folder(run, scope)
+            return builtins.change_folder(run.argv, run.cwd, scope, self._made)
         elif program == "exit":
             self._spring_traps(scope)
             return None, None
@@ -284,30 +283,10 @@ class Walk:
         elif program == "mkdir":
             self._made.update(os.path.normpath(os.path.join(run.cwd, path)) for path in arguments)
         elif program != "local" or self._calls:  # outside a function it fails, and sets nothing
-            self._evaluate(variables.evaluated(program, arguments))
-            self._rewired |= variables.rewires(program, arguments)
-            scope = variables.after_builtin(program, arguments, scope)
+            self._evaluate(builtins.evaluated(program, arguments))
+            self._rewired |= builtins.rewires(program, arguments)
+            scope = builtins.after_builtin(program, arguments, scope)
         return scope, scope
-
-    def _change_folder(self, run: Run, scope: Scope) -> Outcomes:
-        operands = read_options(run.argv[1:]).operands
-        if run.argv[0] == "popd" or operands == ["-"]:
-            targets = scope.get("DIRSTACK" if run.argv[0] == "popd" else "OLDPWD", (UNKNOWN,))
-        else:
-            targets = tuple(operands[:1]) or scope["HOME"]
-        folders = [os.path.join(run.cwd, target) for target in targets]
-        folders = [UNKNOWN if UNKNOWN in folder else os.path.normpath(folder) for folder in folders]
-        moved = assign(assign(scope, "OLDPWD", [run.cwd]), "PWD", folders)
-        if run.argv[0] == "pushd":
-            moved = assign(moved, "DIRSTACK", [run.cwd, *scope.get("DIRSTACK", ())])
-        # A `cd` that may fail leaves the script where it was. A name that ends in `XXX` is from `mktemp`.
-        certain = all(folder in self._made or folder.endswith("XXX") or os.path.isdir(folder) for folder in folders)
-        return moved, None if certain else scope
-
-
-def is_system_program(name: str) -> bool:
-    """Whether this is the program that its bare name stands for."""
-    return "/" not in name or os.path.dirname(name) in ("/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/local/bin")
 
 
 def _assigns(word: Word) -> bool:

@@ -1,9 +1,10 @@
-"""What Bash's own commands do to variables, and where Bash would run a piece of data as code."""
+"""What Bash's own commands do to variables and the folder, and where Bash would run a piece of data as code."""
 
+import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
-from zuno.tools.shell.expansion import Scope, either, with_assignments
+from zuno.tools.shell.expansion import UNKNOWN, Outcomes, Scope, assign, either, with_assignments
 from zuno.tools.shell.options import read_options
 
 DECLARATIONS = ("declare", "export", "local", "readonly", "typeset")
@@ -19,6 +20,23 @@ def after_builtin(program: str, arguments: Sequence[str], scope: Scope) -> Scope
         return either(scope, declared) if read_options(arguments).has("-f -F -p") else declared
     names = (re.match(r"(?:-[a-z]*?[apv](?=\w))?(\w*)", word) for word in _names(program, arguments))
     return with_assignments(scope, [f"{name[1]}=" for name in names if name])
+
+
+def change_folder(argv: Sequence[str], cwd: str, scope: Scope, made: Collection[str]) -> Outcomes:
+    """`cd`, `pushd` or `popd`. The script itself has `made` some folders by then."""
+    operands = read_options(argv[1:]).operands
+    if argv[0] == "popd" or operands == ["-"]:
+        targets = scope.get("DIRSTACK" if argv[0] == "popd" else "OLDPWD", (UNKNOWN,))
+    else:
+        targets = tuple(operands[:1]) or scope["HOME"]
+    folders = [os.path.join(cwd, target) for target in targets]
+    folders = [UNKNOWN if UNKNOWN in folder else os.path.normpath(folder) for folder in folders]
+    moved = assign(assign(scope, "OLDPWD", [cwd]), "PWD", folders)
+    if argv[0] == "pushd":
+        moved = assign(moved, "DIRSTACK", [cwd, *scope.get("DIRSTACK", ())])
+    # A `cd` that may fail leaves the script where it was. A name that ends in `XXX` is from `mktemp`.
+    certain = all(folder in made or folder.endswith("XXX") or os.path.isdir(folder) for folder in folders)
+    return moved, None if certain else scope
 
 
 def rewires(program: str, arguments: Sequence[str]) -> bool:
