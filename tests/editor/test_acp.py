@@ -191,13 +191,16 @@ async def test_questions_are_forms_and_prompts_carry_images_and_resources(projec
     choices = [{"label": "a"}, {"label": "b"}]
     questions = [
         {"question": "Which?", "header": "Pick", "options": choices, "multiple": True},
-        {"question": "Why?", "header": "Why"},
+        {"question": "Why?", "header": "Why", "options": [{"label": "fun", "description": "d"}, {"label": "duty"}]},
+        {"question": "When?", "header": "When"},
     ]
     ask = Call("question", {"questions": questions})
     project.script("root", ask, "ok", ask, "ok")
     async with editor() as zed:
         await zed.new()
-        zed.form_answer = schema.AcceptElicitationResponse(content={"q1": ["a"], "q1_other": "c", "q2": "because"})
+        zed.form_answer = schema.AcceptElicitationResponse(
+            content={"q1": ["a"], "q1_other": "c", "q2": "fun", "q3": "now"}
+        )
         selection = schema.TextResourceContents(uri=(project.root / "a b.py").as_uri() + "#L1:2", text="x = 1")
         embedded = schema.EmbeddedResourceContentBlock(resource=selection)
         link = schema.ResourceContentBlock(name="notes.txt", uri=(project.root / "notes.txt").as_uri())
@@ -207,8 +210,8 @@ async def test_questions_are_forms_and_prompts_carry_images_and_resources(projec
         request = project.sent("root")[-1]
         assert 'See @"a b.py#L1:2" and @notes.txt\n\n<file path="a b.py#L1:2">\nx = 1\n</file>' in said(request)
         assert b"data:image/png;base64," in request.content
-        assert request.results == ["Q: Which?\nA: a; c\n\nQ: Why?\nA: because"]
-        assert zed.asked[0][0] == "orchestrator asks: Which? Why?"
+        assert request.results == ["Q: Which?\nA: a; c\n\nQ: Why?\nA: fun\n\nQ: When?\nA: now"]
+        assert zed.asked[0][0] == "orchestrator asks: Which? Why? When?"
         zed.form_answer = schema.DeclineElicitationResponse()
         await zed.say(image)
         assert "did not answer" in project.sent("root")[-1].results[-1]
@@ -359,7 +362,7 @@ async def test_an_open_session_is_offered_a_new_command_and_keeps_an_agent_whose
     (folder := home / ".config/zuno/commands").mkdir(parents=True)
     (poet := folder.with_name("agents") / "poet.md").parent.mkdir()
     poet.write_text("---\ndescription: Rhymes\nmode: primary\nmodel: lab/root\n---\nSpeak in verse.")
-    async with editor() as zed:
+    async with editor(abilities={"session": {"notices": {}}}) as zed:
         await zed.agent.set_config_option("agent", await zed.new(), "poet")
         await zed.say()
         (folder / "greet.md").write_text("Say hello")
@@ -367,7 +370,7 @@ async def test_an_open_session_is_offered_a_new_command_and_keeps_an_agent_whose
         assert (await zed.say("/greet"), zed.text()) == ("end_turn", "donedone")
         assert said(project.sent("root")[-1]).endswith("Say hello")
         poet.unlink()
-        await until(lambda: "stay in use" in zed.text())
+        await until(lambda: "stay in use" in str(zed.updates("notice")))
         assert await zed.say() == "end_turn"
 
 
