@@ -63,4 +63,4 @@ def test_stray_bytes_do_no_harm_and_a_paste_that_is_not_marked_is_not_sent(proje
 
 def test_without_a_terminal_it_says_so(project):
     assert "needs a terminal" in project.zuno("--dir", ".", "-c", status=2).stderr
-    assert "invalid choice" in project.zuno("rnu", status=2).stderr
+    assert 'Did you mean "run"' in project.zuno("rnu", status=2).stderr
