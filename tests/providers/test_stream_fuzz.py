@@ -143,10 +143,12 @@ def test_an_impossible_figure_neither_loses_the_reply_nor_upsets_the_budget(name
     ("delta", "message"),
     [
         ({"tool_calls": [{"index": n, "function": {"name": "read"}} for n in range(1001)]}, "over 1000 tool calls"),
+        ({"content": "x" * 2**21}, "the reply is over 1 MiB"),
         ({"reasoning_details": [json.loads('{"a":' * 40 + "1" + "}" * 40)]}, "nested more than 32 deep"),
     ],
 )
-async def test_a_reply_past_a_limit_is_refused(lab, delta, message):
+async def test_a_reply_past_a_limit_is_refused(lab, delta, message, monkeypatch):
+    monkeypatch.setattr("zuno.providers.assembler.MAX_REPLY_CHARS", 2**20)
     lab.answer(raw=chat(delta))
     with pytest.raises(ProviderError, match=message):
         await lab.ask(lab.model())
