@@ -104,14 +104,11 @@ def _apply_loosely(document: Document, old: str, new: str, everywhere: bool, nam
     if wanted[-1] == replacement[-1] == "":
         del wanted[-1], replacement[-1]
     matches: list[Match] = []
-    start = 0
-    while (
-        old.strip()
-        and (everywhere or len(matches) < _LISTED_MATCHES)
-        and (match := next(lines.loose(wanted, start), None))
-    ):
-        matches.append(match)
-        start = match.line + (len(wanted) if everywhere else 1)
+    for match in lines.loose(wanted) if old.strip() else ():
+        if not (everywhere and matches and match.line < matches[-1].line + len(wanted)):
+            matches.append(match)
+        if len(matches) == _LISTED_MATCHES and not everywhere:
+            break
     if not matches:
         raise _missing(name, document.text, new, lines.nearest(old.removesuffix("\n").split("\n")))
     if len(matches) > 1 and not everywhere:

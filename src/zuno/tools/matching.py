@@ -8,7 +8,8 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
-from itertools import accumulate
+from heapq import merge
+from itertools import accumulate, repeat
 
 from msgspec import Struct
 
@@ -34,12 +35,11 @@ class Lines:
         return map(Match, self._exact.find(wanted, start, stop))
 
     def loose(self, wanted: Sequence[str], start: int = 0, stop: int | None = None) -> Iterator[Match]:
-        for line in self._stripped.find([text.strip() for text in wanted], start, stop):
-            pairs = set(zip(wanted, self.lines[line : line + len(wanted)], strict=True))
-            for restyle in _STYLES:
-                if all(_indent(restyle(text)) == _indent(real) for text, real in pairs if text.strip()):
-                    yield Match(line, restyle)
-                    break
+        spellings: dict[tuple[str, ...], Callable[[str], str]] = {}
+        for restyle in _STYLES:
+            spellings.setdefault(tuple(_trimmed(restyle(text)) for text in wanted), restyle)
+        found = (map(Match, self._trimmed.find(one, start, stop), repeat(style)) for one, style in spellings.items())
+        return merge(*found, key=lambda match: match.line)
 
     def starting_with(self, text: str, start: int, stop: int) -> int | None:
         """The first line that is `text`, whitespace aside. If the file has none, the first that begins with it."""
@@ -72,6 +72,10 @@ class Lines:
         return _Index(self.lines)
 
     @cached_property
+    def _trimmed(self) -> "_Index":
+        return _Index(list(map(_trimmed, self.lines)))
+
+    @cached_property
     def _stripped(self) -> "_Index":
         return _Index([printable(line).strip() for line in self.lines])
 
@@ -99,6 +103,11 @@ class _Index:
 
 def _indent(line: str) -> str:
     return line[: len(line) - len(line.lstrip(" \t"))]
+
+
+def _trimmed(line: str) -> str:
+    body = printable(line).strip()
+    return body and _indent(line) + body
 
 
 def _reindent(width: int, tabs: bool, line: str) -> str:
