@@ -152,6 +152,7 @@ def test_a_deny_does_not_catch_what_it_cannot_match(verdict, command):
         "export HOME=$(mktemp -d); rm -rf ~/.ssh",
         "set -e; trap 'echo failed' ERR; out=build; rm -rf $out",
         'declare -A seen; list=(a b); seen[${#list}]=1; echo "${list[$((1 - 1))]}" ${PWD:0:3}',
+        'count[${list[0]}]=1; skip["[SWAP]"]=1',
         "cat >run.sh <<'EOF'\necho ${a[$(date +%u)]}\nEOF",
         "printf '%s\\n' 'a[0] is `x`' \\\n  >notes",
     ],

@@ -8,7 +8,7 @@ from typing import NoReturn, Self
 
 from zuno.tools.shell.syntax import Expansion, Redirect, Script, Text, Unreadable, Word, check_nesting
 
-ASSIGNMENT = re.compile(r"[A-Za-z_]\w*(?:\[[^]\n]*])?\+?=", re.ASCII)
+ASSIGNMENT = re.compile(r"[A-Za-z_]\w*(?:\[.*?])?\+?=", re.ASCII)
 _BLANKS = re.compile(r"(?:[ \t]|\\\n)*(?:#[^\n]*)?")
 _UNQUOTED = re.compile(r"""[^ \t\n|&;()<>'"\\$`]+(?:\\\n[^ \t\n|&;()<>'"\\$`]*)*""")
 _ORDINARY = re.compile(r"""[^"'\\$`()<>}]+""")
