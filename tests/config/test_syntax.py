@@ -58,6 +58,7 @@ def test_an_empty_file_is_an_empty_layer(text):
         ('{"a": "one\ntwo"}', "f:1:7: this string has no closing quote"),
         ('{"a": sk-secret}', "f:1:7: expected a value (text goes in double quotes), but found 's'."),
         ("{“a”: 1}", "expected a key in double quotes, or \"}\", but found '“'"),
+        ('{"git\xa0push *": "deny"}', "f:1:2: this key has a no-break space"),
         ('{"a": [1', "but found the end"),
         ('{"a": NaN}', "expected a value"),
         ('{"a": 1e999}', "expected a value"),

@@ -70,6 +70,8 @@ class _Parser:
         while self._token != "}":
             if not self._token.startswith('"'):
                 raise self._expected('a key in double quotes, or "}"')
+            if "\xa0" in self._token:  # copied from a web page, a rule such as "git push *" would never match
+                raise self._error("this key has a no-break space. Type a plain one, or write \\u00a0")
             name = self._scalar()
             if name in members:
                 raise self._error(f"the key {quote(name)} appears twice in one object. Keep one")
