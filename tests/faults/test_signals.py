@@ -8,6 +8,7 @@ import time
 
 import pytest
 from support.faults import Errand, seeds
+from support.project import read
 
 
 @pytest.mark.parametrize("seed", seeds(3))
@@ -39,3 +40,10 @@ def test_a_reader_that_goes_away_causes_no_traceback_and_loses_nothing(project, 
     assert process.wait() == 141, err
     assert "Traceback" not in err, err
     errand.check()
+
+
+def test_a_run_under_nohup_outlives_its_terminal(project):
+    project.launcher = ["nohup"]
+    project.script("root", lambda _: os.killpg(process.pid, signal.SIGHUP) or read(), "finished")
+    process = project.start("run", "--title", "t", "go")
+    assert (process.communicate(timeout=40)[0], process.returncode) == ("finished\n", 0)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from msgspec import Struct, json
 
+from zuno.cli.signals import on_signal
 from zuno.core.errors import ConfigError, ZunoError
 from zuno.core.events import Entry, Notice, Spent, TurnEnded
 from zuno.core.messages import AssistantMessage, Json, ToolResult, Usage, UserMessage
@@ -80,8 +81,7 @@ class Headless:
             self.view.notice(Notice("info", "handed_over", f"{busy}. It gets the input, and its settings apply."))
         else:  # prompts that a crash left unheard come first
             self._prompts_due += sum(item.message.source == "prompt" for item in host.store.inbox.pending(session.id))
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # until the loop closes, so also while Zuno stops
-            asyncio.get_running_loop().add_signal_handler(number, self._stop, number)
+        on_signal(self._stop)
         try:
             yield
         finally:
@@ -196,9 +196,10 @@ class Headless:
             self.view.answer(text)
 
     def _stop(self, number: int) -> None:
-        if self._stopping:
+        by_user = number == signal.SIGINT
+        if self._stopping and by_user:  # a terminal that closes often sends several others, and means only one
             os._exit(130)  # the record survives this as it does a crash
-        self._stopping = asyncio.create_task(self._shut_down(by_user=number == signal.SIGINT))
+        self._stopping = self._stopping or asyncio.create_task(self._shut_down(by_user=by_user))
 
     async def _shut_down(self, *, by_user: bool) -> None:
         """A Goal that the system ends stays active, and the next run goes on with it."""

@@ -1,4 +1,4 @@
-"""How a command that serves until it is stopped takes signals."""
+"""How a command takes the signals that ask it to stop."""
 
 import asyncio
 import os
@@ -18,7 +18,12 @@ def stop_on_signal(may_hurry: Callable[[], bool] = lambda: True) -> asyncio.Even
             os._exit(130)  # the record survives this as it does a crash
         stop.set()
 
+    on_signal(take)
+    return stop
+
+
+def on_signal(take: Callable[[int], None]) -> None:
+    """Until the event loop closes, so also while Zuno stops."""
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as `nohup` asks
             asyncio.get_running_loop().add_signal_handler(number, take, number)
-    return stop

@@ -1,7 +1,6 @@
 """Where Amazon Bedrock and Vertex AI are reached, and with whose account."""
 
 import re
-import sys
 from collections.abc import Iterable, Mapping
 from importlib.util import find_spec
 from pathlib import Path
@@ -10,6 +9,7 @@ from msgspec import Struct
 
 from zuno.core.messages import Json
 from zuno.core.models import Account, Endpoint, Surface, Transport
+from zuno.core.text import how_to_add
 
 PROJECT_VARIABLES = ("GOOGLE_CLOUD_PROJECT", "GOOGLE_VERTEX_PROJECT", "ANTHROPIC_VERTEX_PROJECT_ID")
 LOCATION_VARIABLES = ("GOOGLE_CLOUD_LOCATION", "GOOGLE_VERTEX_LOCATION", "CLOUD_ML_REGION")
@@ -90,7 +90,7 @@ def obstacle(provider: str, endpoint: Endpoint) -> str:
             return f'Set {variable}, or provider.{provider}.options.{option}, to a {option} such as "{example}".'
     cloud = "aws" if endpoint.surface == "converse" else endpoint.account and endpoint.account.cloud
     if cloud and not _is_installed(module := LIBRARIES[cloud]):
-        return f"It needs {module}. In Zuno's source folder, run: {sys.executable} -m pip install '.[{cloud}]'"
+        return f"It needs {module}. {how_to_add(cloud)}"
     return ""
 
 

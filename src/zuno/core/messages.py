@@ -136,3 +136,9 @@ class ToolResult(Record, frozen=True, tag="result"):
 
 
 Message = UserMessage | AssistantMessage | ToolResult
+
+
+def attachments_of(message: Message) -> tuple[Attachment, ...]:
+    if isinstance(message, AssistantMessage):
+        return ()
+    return message.attachments if isinstance(message, UserMessage) else message.output.attachments

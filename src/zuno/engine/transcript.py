@@ -10,7 +10,7 @@ from msgspec import json, structs
 
 from zuno.core.errors import StoreError, ZunoError
 from zuno.core.events import Compacted, Delta, Event
-from zuno.core.messages import AssistantMessage, Attachment, Message, ToolCall, ToolResult, UserMessage
+from zuno.core.messages import AssistantMessage, Message, ToolCall, ToolResult, UserMessage, attachments_of
 from zuno.core.models import Channel
 from zuno.core.text import count_tokens, shorten
 from zuno.store.inbox import Pending
@@ -155,12 +155,6 @@ def text_of(message: Message) -> str:
     if isinstance(message, AssistantMessage):
         return "\n".join([message.text, *(f"{call.name}({call.arguments})" for call in message.calls)]).strip()
     return message.text if isinstance(message, UserMessage) else message.output.text
-
-
-def attachments_of(message: Message) -> tuple[Attachment, ...]:
-    if isinstance(message, AssistantMessage):
-        return ()
-    return message.attachments if isinstance(message, UserMessage) else message.output.attachments
 
 
 def size_of(message: Message) -> int:

@@ -11,6 +11,7 @@ from pathlib import Path
 from msgspec import json
 
 from zuno.core.errors import ZunoError
+from zuno.core.text import how_to_add
 from zuno.local.header import window
 from zuno.local.protocol import Failed, Order, Progress, Report, Served
 from zuno.local.weights import OwnFile, Weights
@@ -45,10 +46,7 @@ def _end_with_zuno() -> None:
 
 def _require(*modules: str) -> None:
     if missing := [module for module in modules if find_spec(module) is None]:
-        raise ZunoError(
-            f"the `local` extra is not installed ({missing[0]} is missing). "
-            f"In Zuno's source folder, run: {sys.executable} -m pip install '.[local]'"
-        )
+        raise ZunoError(f"the `local` extra is not installed ({missing[0]} is missing). {how_to_add('local')}")
 
 
 def _obtain(weights: Weights, progress: Callable[[str], None]) -> Path:

@@ -20,7 +20,7 @@ from zuno.core.messages import (
     Text,
     ToolCall,
     ToolResult,
-    UserMessage,
+    attachments_of,
 )
 
 if TYPE_CHECKING:
@@ -60,12 +60,6 @@ class ModelTurn(Struct, frozen=True):
 
 
 Turn = UserTurn | ModelTurn
-
-
-def attachments_of(message: Message) -> tuple[Attachment, ...]:
-    if isinstance(message, AssistantMessage):
-        return ()
-    return message.attachments if isinstance(message, UserMessage) else message.output.attachments
 
 
 class Turns:

@@ -10,10 +10,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from zuno.core.messages import AssistantMessage, Attachment, Message
+from zuno.core.messages import AssistantMessage, Attachment, Message, attachments_of
 from zuno.core.models import Model
 from zuno.providers.assembler import BYTES_PER_TOKEN
-from zuno.providers.history import attachments_of
 from zuno.providers.profiles import Profile
 
 NOUNS = {"image": "images", "pdf": "PDFs", "video": "video"}

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, ClassVar
 from msgspec import Raw
 from msgspec.json import encode
 
-from zuno.core.messages import Attachment, Json, Message
+from zuno.core.messages import Attachment, Json, Message, attachments_of
 from zuno.core.models import Route
 from zuno.core.tools import ToolSpec
 from zuno.providers.assembler import Assembler
-from zuno.providers.history import ModelTurn, Turn, Turns, UserTurn, attachments_of
+from zuno.providers.history import ModelTurn, Turn, Turns, UserTurn
 from zuno.providers.options import merged
 from zuno.providers.profiles import options_of, profile_of, with_image_count
 from zuno.providers.sse import EventParser

@@ -11,9 +11,8 @@ from msgspec import DecodeError, json, structs
 
 from zuno.core.errors import ConfigError
 from zuno.core.events import EpochStarted, JobChanged, RequestSent, Spent
-from zuno.core.messages import AssistantMessage, Message, Usage
+from zuno.core.messages import AssistantMessage, Message, Usage, attachments_of
 from zuno.core.text import headline
-from zuno.engine.transcript import attachments_of
 from zuno.host.transfer.bundle import MAX_BYTES, VERSION, Bundle, Header
 from zuno.tools.attachments import media_type
 

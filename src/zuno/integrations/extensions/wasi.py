@@ -9,12 +9,13 @@ from msgspec import json
 
 from zuno.config.manifest import Runtime
 from zuno.core.messages import Json
+from zuno.core.text import how_to_add
 
 try:
     import wasmtime
     from wasmtime import component
 except ImportError:
-    sys.exit(f"the `wasi` extra is missing. In Zuno's source folder, run: {sys.executable} -m pip install '.[wasi]'")
+    sys.exit(f"the `wasi` extra is missing. {how_to_add('wasi')}")
 
 INTERFACE = "zuno:plugin/api@1.0.0"
 MAX_TABLE_ELEMENTS = 1_000_000

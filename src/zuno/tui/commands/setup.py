@@ -9,6 +9,7 @@ from zuno.config.first_run import DEFAULTS, NO_MODEL_HELP
 from zuno.config.trust import trust_project
 from zuno.config.tui_settings import own_file
 from zuno.core.errors import ConfigError
+from zuno.core.text import how_to_add
 from zuno.host.chat import Chat
 from zuno.local import DEFAULT_MODEL
 from zuno.orchestration.session_setup import Choice
@@ -142,10 +143,7 @@ async def _connect(app: "ZunoApp", provider: str, *, ready: bool) -> bool:
 
 async def _pick_model(app: "ZunoApp", provider: str) -> str | None:
     if provider == "local":
-        intro = (
-            "A Hugging Face repository or a .gguf file; this one is 2.7 GB. "
-            "First, in Zuno's source folder, run: pip install '.[local]'"
-        )
+        intro = f"A Hugging Face repository or a .gguf file; this one is 2.7 GB. {how_to_add('local')}"
         name = await app.ask(Entry("Which model?", Field(DEFAULT_MODEL), intro))
     elif provider in SERVERS:
         name = await app.ask(Entry("Which model?", Field(placeholder=f"its name in {SERVERS[provider]}")))
