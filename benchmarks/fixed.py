@@ -14,7 +14,8 @@ from support.model_server import Answer, Handler
 from support.project import read, task
 
 RUNS = 7
-LIBRARIES = "import argparse, asyncio, hashlib, os, pathlib, sqlite3, msgspec"
+LIBRARIES = "import argparse, os, pathlib, sqlite3, msgspec"
+RUN_LIBRARIES = "asyncio, hashlib, pyreqwest.client"
 MARKER = b',"cache_control":{"type":"ephemeral"}'  # it moves to each request's end, and is not part of what is cached
 TRANSPORTS = {
     "chat": "openai-compatible",
@@ -36,7 +37,7 @@ def commands():
         *((f"`zuno {noun} list`", "60 ms", "-m", "zuno", noun, "list") for noun in ("session", "job")),
         ("Floor: Python with the libraries of a list", "", "-c", f"{LIBRARIES}; os._exit(0)"),
         ("`zuno run`, one reply", "", "-m", "zuno", "run", "--title", "t", "go"),
-        ("Floor: Python with the libraries of a run", "", "-c", f"{LIBRARIES}, pyreqwest.client; os._exit(0)"),
+        ("Floor: Python with the libraries of a run", "", "-c", f"{LIBRARIES}, {RUN_LIBRARIES}; os._exit(0)"),
     ]
     columns = []
     for size in (20, 200):

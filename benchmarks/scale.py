@@ -40,14 +40,13 @@ def turn(client, steps=(), child=None, at_end=lambda: None):
 
 
 def database(project):
-    return closing(sqlite3.connect(project.home / ".local/share/zuno/zuno.db"))
+    return closing(sqlite3.connect(project.database))
 
 
 def stored_bytes(project):
     with database(project) as connection:
-        return connection.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size").fetchone()[
-            0
-        ]
+        ((size,),) = connection.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
+    return size
 
 
 def steps(kind):

@@ -1,14 +1,12 @@
 """A session's history as the model sees it: a fold over the log, kept in step with it."""
 
-import asyncio
 import hashlib
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from itertools import groupby
 
 from msgspec import json, structs
 
-from zuno.core.errors import StoreError, ZunoError
+from zuno.core.errors import ZunoError
 from zuno.core.events import Compacted, Delta, Event
 from zuno.core.messages import AssistantMessage, Message, ToolCall, ToolResult, UserMessage, attachments_of
 from zuno.core.models import Channel
@@ -19,7 +17,6 @@ from zuno.store.sessions import Session
 from zuno.store.store import Store
 
 TRIMMED_CHARS = 2000
-DELTA_INTERVAL = 0.05
 UNCOMPACTED = Compacted("", (), kept_from=0, trimmed_before=0)
 
 # Gives a prompt as the model may see it, or raises `ZunoError` to keep it out of the history.
@@ -33,7 +30,6 @@ class Transcript:
         self.session = session
         self._screen = screen
         self._deltas: list[tuple[Channel, str]] = []
-        self._flush: asyncio.Task[None] | None = None
         self._load(end)
 
     def _load(self, end: int = END) -> None:
@@ -120,7 +116,7 @@ class Transcript:
     def stream(self, channel: Channel, text: str) -> None:
         """Deltas are written in batches: with the next event, or after a short while."""
         self._deltas.append((channel, text))
-        self._flush = self._flush or asyncio.create_task(self._flush_soon())
+        self.store.write_soon(self._write)
 
     def open_calls(self) -> list[ToolCall]:
         """The calls of the last reply that have no result yet."""
@@ -129,18 +125,10 @@ class Transcript:
                 return message.calls[answered:] if isinstance(message, AssistantMessage) else []
         return []
 
-    async def _flush_soon(self) -> None:
-        await asyncio.sleep(DELTA_INTERVAL)
-        self._flush = None
-        with suppress(StoreError):  # the turn's next write reports it
-            await self.record()
-
-    def _write(self, events: tuple[Event, ...]) -> list[tuple[Event, int]]:
-        if self._flush:
-            self._flush.cancel()
+    def _write(self, events: tuple[Event, ...] = ()) -> list[tuple[Event, int]]:
         runs = groupby(self._deltas, key=lambda delta: delta[0])
         deltas = [Delta(channel, "".join(text for _, text in run)) for channel, run in runs]
-        self._deltas, self._flush = [], None
+        self._deltas = []
         return [(event, self.store.log.append(self.session, event)) for event in (*deltas, *events)]
 
     def _absorb(self, written: list[tuple[Event, int]]) -> None:

@@ -5,21 +5,24 @@ asyncio is imported only where it is used: it would be a third of the time of a 
 
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec import DecodeError, json
 
+from zuno.core.errors import StoreError
 from zuno.store.connecting import REFUSALS, Busy, checkpoint, connect, failure
 
 if TYPE_CHECKING:
-    from asyncio import Future
+    from asyncio import Future, Task
     from threading import Thread
 
 T = TypeVar("T")
 LOCK_PATIENCE = 60.0
 POLL = 0.2  # how soon a write by another process is noticed
+BATCH_SECONDS = 0.05
 COMMITS_A_CHECKPOINT = 250
 
 
@@ -28,6 +31,8 @@ class Database:
         self.path = path
         self._waiters: set[Future[None]] = set()
         self._resting: set[Future[None]] = set()
+        self._due: dict[Callable[[], object], None] = {}
+        self._batch: Task[None] | None = None
         self._commits = 0
         self._checkpoint: Thread | None = None
 
@@ -50,6 +55,8 @@ class Database:
         return notices
 
     def close(self) -> None:
+        if self._batch:
+            self._batch.cancel()
         if self._checkpoint:
             self._checkpoint.join()
         self._connection.close()
@@ -102,6 +109,14 @@ class Database:
             if self._commits % COMMITS_A_CHECKPOINT == 0:
                 self._start_checkpoint()
 
+    def write_soon(self, write: Callable[[], object]) -> None:
+        """For what may be lost, such as deltas. All who ask within a short while share one commit."""
+        self._due[write] = None
+        if self._batch is None:
+            import asyncio
+
+            self._batch = asyncio.create_task(self._write_due())
+
     def wake(self) -> None:
         _release(self._waiters | self._resting)
 
@@ -114,6 +129,16 @@ class Database:
     async def rest(self, seconds: float) -> None:
         """Let commits gather, so as to read them together. Only `wake` ends it early."""
         await _wait_among(self._resting, seconds)
+
+    async def _write_due(self) -> None:
+        try:
+            await _wait_among(set(), BATCH_SECONDS)
+            with suppress(StoreError):  # each writer's next transaction reports it
+                async with self.transaction():
+                    for write in self._due:
+                        write()
+        finally:
+            self._due, self._batch = {}, None
 
     def _start_checkpoint(self) -> None:
         from threading import Thread
