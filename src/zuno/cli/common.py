@@ -32,6 +32,7 @@ def execute(args: Namespace) -> int:
     except BrokenPipeError:
         raise
     except (ZunoError, OSError) as error:
+        sys.stdout.flush()  # if it is stdout that failed, this fails again, and is told as that
         if getattr(args, "streams_json", False) and args.format == "json":
             emit({"type": "error", "message": str(error).encode(errors="replace").decode()})
         warn(f"error: {error}")

@@ -6,7 +6,7 @@ import signal
 import sys
 from argparse import REMAINDER, SUPPRESS, ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from importlib import import_module
 from typing import Any, NoReturn
@@ -64,14 +64,19 @@ def main() -> NoReturn:
         code = 130
     except BrokenPipeError:
         code = 141
-    except OSError:
+    except OSError as error:  # a command's own are told already; this one is of stdout or stderr
         code = 1
+        with suppress(OSError):
+            print(f"error: The output could not be written: {error.strerror}.", file=sys.stderr)
     os._exit(code)  # all is stored and closed; freeing every object would only take time
 
 
 def _dispatch(argv: list[str]) -> int:
     with _loading():
-        options = _parse(argv)
+        try:
+            options = _parse(argv)
+        except SystemExit as stop:  # after help or a mistake
+            return int(stop.code or 0)
         from zuno.cli.common import execute
     return execute(options)
 

@@ -19,5 +19,4 @@ class Human(Struct, frozen=True):
         try:
             return await self.store.until(lambda: requests.reply(request.id))
         finally:
-            async with self.store.transaction():
-                requests.answer(request.id, Reply("withdrawn"))  # has no effect if it was answered
+            await self.store.let_go(lambda: requests.answer(request.id, Reply("withdrawn")))  # unless it was answered

@@ -2,7 +2,9 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
+from zuno.core.errors import StoreError
 from zuno.core.events import Answered, Asked, Entry
 from zuno.core.requests import Reply, Request
 
@@ -31,4 +33,5 @@ class Answering:
             self._open.popitem()[1].cancel()
 
     async def _relay(self, session_id: str, request: Request) -> None:
-        await self._answer(request.id, await self._ask(session_id, request))
+        with suppress(StoreError):  # the turn ends with it
+            await self._answer(request.id, await self._ask(session_id, request))

@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import structs, to_builtins
 
 from zuno.config.settings import Settings
-from zuno.core.errors import ConfigError
+from zuno.core.errors import ConfigError, StoreError
 from zuno.core.events import Entry, JobKind, Notice
 from zuno.core.messages import Attachment, UserMessage
 from zuno.core.requests import Reply
@@ -102,6 +102,7 @@ class Host:
             self.store.inbox.add(session.id, message, delivery)
             if not session.title:
                 self.store.sessions.rename(session.id, headline(text))
+        self.team.runner.crashes.pop(session.id, None)  # one that nobody asked about is not this input's
         self.team.runner.wake(session.id)
         self.pursue(session.id)
         if not session.title:
@@ -170,9 +171,15 @@ class Host:
             raise crash
 
     async def answer(self, request_id: str, reply: Reply) -> bool:
-        """False if it was answered or withdrawn already."""
-        async with self.store.transaction():
-            return self.store.requests.answer(request_id, reply)
+        """False if it was answered or withdrawn already. A reply that cannot be recorded ends the turn that waits."""
+        try:
+            async with self.store.transaction():
+                return self.store.requests.answer(request_id, reply)
+        except StoreError as error:
+            if asker := self.store.requests.asker(request_id):
+                self.team.runner.crashes[asker.root] = error
+                await self.interrupt(asker.id)
+            raise
 
     async def interrupt(self, session_id: str) -> None:
         """Stop the running turn and the children that it waits for. Background jobs go on."""

@@ -4,6 +4,8 @@ import fcntl
 import os
 import sqlite3
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from zuno.core.errors import StoreError
@@ -13,19 +15,49 @@ from zuno.store.mounts import is_remote
 # Checkpoints are made on a thread. This is for a writer that never pauses long enough for one to catch up.
 MOST_WAL_PAGES = 4096
 REFUSALS = (sqlite3.Error, UnicodeDecodeError)  # the second, where an error quotes damaged bytes
+_SIDES = ("-wal", "-shm")  # the suffixes of the files that SQLite keeps beside the database
 
 
 class Busy(StoreError):
     """Another process has the lock."""
 
 
-def connect(path: Path | None, notices: list[str]) -> sqlite3.Connection:
+class Connection(sqlite3.Connection):
+    """Left alone, SQLite goes on writing to a file that was deleted, and applies its log to one put in its place."""
+
+    _inodes: dict[str, int | None] = {}  # noqa: RUF012 - it is replaced, never changed
+    is_detached = False
+
+    def note_files(self, path: Path) -> None:
+        self._inodes = {name: _inode(name) for name in (f"{path}{suffix}" for suffix in ("", *_SIDES))}
+
+    def detach_if_moved(self) -> None:
+        """Complete the file wherever it is now, and clear its side files out of the way of the next one."""
+        with suppress(*REFUSALS, OSError):  # a file that cannot be looked at may well be in its place
+            if self.is_detached or all(_inode(name) == inode for name, inode in self._inodes.items()):
+                return
+            self.is_detached = True
+            self.execute("PRAGMA wal_checkpoint(PASSIVE)")
+            for name, inode in self._inodes.items():
+                if name.endswith(_SIDES) and inode and _inode(name) == inode:
+                    os.unlink(name)
+
+    def close(self) -> None:
+        self.detach_if_moved()
+        super().close()
+
+
+def connect(path: Path | None, notices: list[str]) -> Connection:
     """A connection to the current schema. What the user should hear is added to `notices`."""
     try:
         if path is None:
             return _prepared(None, remote=False)
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         remote = is_remote(path.parent)
+        if not path.exists():
+            _begin(path)
+        if not os.access(path, os.W_OK) and path.exists():  # SQLite would leave side files that stay read-only
+            raise PermissionError("it is read-only")
         try:
             connection = _prepared(path, remote=remote)
         except REFUSALS as error:
@@ -69,12 +101,22 @@ def failure(path: Path | None, error: Exception) -> StoreError:
     return StoreError(problem)
 
 
-def _prepared(path: Path | None, *, remote: bool) -> sqlite3.Connection:
-    if path and not path.exists():  # SQLite gives its side files the mode of this one
-        os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+def _begin(path: Path) -> None:
+    with _alone_in(path.parent):
+        if not path.exists():
+            for suffix in _SIDES:  # a process may still use them, for a file that was deleted
+                Path(f"{path}{suffix}").unlink(missing_ok=True)
+            _create(path)
+
+
+def _create(path: Path) -> None:
+    os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))  # SQLite gives its side files the mode of this one
+
+
+def _prepared(path: Path | None, *, remote: bool) -> Connection:
     # WAL needs shared memory, which a network filesystem cannot give. Without WAL, readers must wait for writers.
     journal, synchronous, patience = ("DELETE", "FULL", 5) if remote else ("WAL", "NORMAL", 0)
-    connection = sqlite3.connect(path or ":memory:", timeout=patience, isolation_level=None)
+    connection = sqlite3.connect(path or ":memory:", timeout=patience, isolation_level=None, factory=Connection)
     try:
         connection.executescript(
             f"PRAGMA journal_mode = {journal}; PRAGMA synchronous = {synchronous}; PRAGMA foreign_keys = 1; "
@@ -85,6 +127,8 @@ def _prepared(path: Path | None, *, remote: bool) -> sqlite3.Connection:
     except BaseException:
         connection.close()
         raise
+    if path:
+        connection.note_files(path)
     return connection
 
 
@@ -104,24 +148,38 @@ def _migrate(connection: sqlite3.Connection, path: Path | None) -> None:
         connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
 
 
-def _replacing_damaged(path: Path, notices: list[str], *, remote: bool) -> sqlite3.Connection:
+def _replacing_damaged(path: Path, notices: list[str], *, remote: bool) -> Connection:
     """One process at a time looks again, so that none sets aside the file that another has just begun."""
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        fcntl.flock(folder, fcntl.LOCK_EX)
+    with _alone_in(path.parent):
         try:
             return _prepared(path, remote=remote)
         except REFUSALS as error:
             if not _shows_damage(error):
                 raise
             aside = f"{path}.damaged-{time.time_ns()}"
-            for suffix in ("-wal", "-shm", ""):
+            for suffix in (*_SIDES, ""):
                 if os.path.exists(f"{path}{suffix}"):
                     os.rename(f"{path}{suffix}", f"{aside}{suffix}")
             notices.append(f"The database was damaged ({error}). It is kept as {aside}.")
+        _create(path)
         return _prepared(path, remote=remote)
+
+
+@contextmanager
+def _alone_in(folder: Path) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
     finally:
-        os.close(folder)
+        os.close(descriptor)
+
+
+def _inode(name: str) -> int | None:
+    try:
+        return os.stat(name).st_ino
+    except FileNotFoundError:
+        return None
 
 
 def _shows_damage(error: Exception) -> bool:

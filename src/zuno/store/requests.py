@@ -24,13 +24,16 @@ class Requests:
         rows = self._db.query("SELECT request FROM requests WHERE session = ? AND reply IS NULL", session_id)
         return [self._request(data) for (data,) in rows]
 
+    def asker(self, request_id: str) -> Session | None:
+        """The session that waits for its reply, if one does."""
+        rows = self._db.query("SELECT session FROM requests WHERE id = ? AND reply IS NULL", request_id)
+        return self._sessions.get(rows[0][0]) if rows else None
+
     def answer(self, request_id: str, reply: Reply) -> bool:
         """The first reply counts. False if the request is unknown or was answered already."""
-        if not (
-            rows := self._db.query("SELECT session, request FROM requests WHERE id = ? AND reply IS NULL", request_id)
-        ):
+        if not (session := self.asker(request_id)):
             return False
-        session, request = self._sessions.get(rows[0][0]), self._request(rows[0][1])
+        request = self._request(self._db.query("SELECT request FROM requests WHERE id = ?", request_id)[0][0])
         self._db.write("UPDATE requests SET reply = ? WHERE id = ?", json.encode(reply), request_id)
         self._log.append(session, Answered(request_id, reply))
         if reply.decision == "always" and isinstance(request, Approval):

@@ -1,6 +1,10 @@
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from zuno.store.database import Database
+from zuno.core.errors import StoreError
+from zuno.store.database import POLL, Database
 from zuno.store.documents import Documents
 from zuno.store.inbox import Inbox
 from zuno.store.jobs import Jobs
@@ -8,6 +12,9 @@ from zuno.store.log import Log
 from zuno.store.owners import Owners
 from zuno.store.requests import Requests
 from zuno.store.sessions import Sessions
+
+if TYPE_CHECKING:
+    from asyncio import Task
 
 
 class Store(Database):
@@ -22,7 +29,42 @@ class Store(Database):
         self.jobs = Jobs(self, self.owners, self.sessions, self.log)
         self.requests = Requests(self, self.sessions, self.log)
         self.documents = Documents(self)
+        self._owed: list[Callable[[], object]] = []
+        self._retrying: Task[None] | None = None
 
     def close(self) -> None:
+        """What is still owed is left to the next process, which finds this one's lock gone."""
+        if self._retrying:
+            self._retrying.cancel()
         super().close()
         self.owners.resign()
+
+    async def let_go(self, write: Callable[[], object]) -> None:
+        """Commit a write that gives up something held. If the database refuses, it is owed, and the error is raised."""
+        try:
+            async with self.transaction():
+                write()
+        except StoreError:
+            self.owe(write)
+            raise
+
+    def owe(self, write: Callable[[], object]) -> None:
+        """Commit it as soon as the database can be written again. No process clears up after one that lives on."""
+        import asyncio
+
+        self._owed.append(write)
+        if self._retrying is None or self._retrying.done():
+            self._retrying = asyncio.create_task(self._retry())
+
+    async def pay_owed(self) -> None:
+        if self._owed:
+            async with self.transaction():
+                for write in self._owed:
+                    write()
+            self._owed.clear()
+
+    async def _retry(self) -> None:
+        while self._owed:
+            await self.rest(POLL)
+            with suppress(StoreError):
+                await self.pay_owed()

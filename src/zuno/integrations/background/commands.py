@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from zuno.core.errors import ToolError, ZunoError
+from zuno.core.errors import StoreError, ToolError, ZunoError
 from zuno.core.events import Notice
 from zuno.core.ids import new_id
 from zuno.core.messages import Output, UserMessage
@@ -146,13 +146,20 @@ class Commands:
         task.ended.set()
         async with task.attention:
             is_news = started.done() and not task.heard
-        if is_news and not task.stopped:
-            await occasion.deliver(_report(task), lambda: self._save(task.entry))
-            return
-        async with self._store.transaction():
+
+        def note_down() -> None:
             if is_news:  # nobody is woken for this
                 self._store.inbox.add(self._session, _report(task), "aside")
             self._save(task.entry)
+
+        try:
+            if is_news and not task.stopped:
+                await occasion.deliver(_report(task), lambda: self._save(task.entry))
+            else:
+                async with self._store.transaction():
+                    note_down()
+        except StoreError:
+            self._store.owe(note_down)
 
     def _live(self) -> list[Task]:
         return [task for task in self._tasks.values() if task.life and not task.life.done()]

@@ -120,11 +120,12 @@ async def compact_history(host: Host, session: Session) -> None:
 @route("POST /api/session/{sessionID}/wait")
 async def wait_until_idle(backend: Backend, host: Host, session: Session, body: Patience, request: Request) -> Waited:
     """Wait until a session, its descendants and their jobs are idle."""
+    crashes = host.team.runner.crashes
     with suppress(TimeoutError):
         async with asyncio.timeout(body.seconds):
-            idle = host.store.until(lambda: backend.closing or not is_working(host, session))
+            idle = host.store.until(lambda: backend.closing or session.root in crashes or not is_working(host, session))
             await while_connected(request.receive, idle)
-    if isinstance(crash := host.team.runner.crashes.pop(session.id, None), Exception):
+    if isinstance(crash := crashes.pop(session.root, None), Exception):
         raise crash
     return Waited(not is_working(host, session))
 
