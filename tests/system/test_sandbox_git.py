@@ -54,6 +54,17 @@ async def test_a_branch_is_renamed_with_its_upstream(box, root):
     assert not list((box.folder / "tmp").glob("*/*-*"))
 
 
+async def test_an_upstream_may_have_any_name_that_git_quotes(box):
+    assert await box.out("git branch 'fix#12' && git branch -qt copy 'fix#12'", git_metadata=True) == ""
+    assert box.host("git config branch.copy.merge") == "refs/heads/fix#12\n"
+
+
+async def test_a_heading_that_git_cuts_short_is_not_taken_for_a_harmless_one(box):
+    plant = "printf '[core \"fsmonitor\\0\"]\\n\\tsymlinks = touch ~/ran\\n' >> new/.git/config"
+    assert "renamed" in await box.out(f"git clone -q . new && git add new && {plant}", git_metadata=True)
+    assert the_users_git_runs_nothing(box)
+
+
 def main_branch(box):
     return box.host("git branch --show-current").strip()
 
@@ -67,6 +78,8 @@ async def test_no_other_setting_is_saved_with_a_branch(box):
         "git remote set-url origin ../elsewhere",
         "git config --unset core.bare",
         "printf '[branch \"a\"]\\n\\tremote = .\\n [core] fsmonitor = x\\n' >> .git/config",
+        "printf '[branch \"a.remote\\0\"]\\n\\tmerge = refs/elsewhere\\n' >> .git/config",
+        'printf \'[branch "a"]\\n\\tmerge = refs/"unclosed\\n\' >> .git/config',
         "rm $(readlink .git/config)",
     ):
         assert "no change to it was saved" in await box.out(f"git branch; {script}", git_metadata=True), script

@@ -11,8 +11,12 @@ from contextlib import suppress
 from zuno.system.sandbox.repositories import read
 
 _COMMANDS = r"\b(?:branch|checkout|switch|push|worktree)\b"
-_BRANCH = rb'\[branch "[^"\\\n]+"\]\n'
-_TRACKING = rb"\t(?:(?:remote|pushRemote) = (?P<remote>.+)|merge = refs/[^\s\\]+|rebase = (?:true|false|merges))"
+_NAME = rb'[^"\\\0- ]+'  # Git ends a key at a NUL, so a heading with one could name any setting
+_BRANCH = rb'\[branch "%s"\]\n' % _NAME
+_TRACKING = (
+    rb'\t(?:(?:remote|pushRemote) = (?P<remote>[^#;]+)|merge = (?P<quote>"?)refs/%s(?P=quote)'
+    rb"|rebase = (?:true|false|merges|interactive))" % _NAME
+)
 
 
 class Draft:
@@ -32,7 +36,7 @@ class Draft:
         if not changes_only_branches(self._original, drafted):
             return [f"{self.config} is protected apart from the upstreams of branches, so no change to it was saved."]
         if not self._save(drafted):
-            return [f"{self.config} was in use or was changed meanwhile, so what was set for branches was not saved."]
+            return [f"{self.config} was in use, changed meanwhile or unwritable, so branch settings were not saved."]
         return []
 
     def _save(self, drafted: bytes) -> bool:
@@ -41,11 +45,13 @@ class Draft:
         with suppress(OSError):
             os.close(os.open(lock, os.O_CREAT | os.O_EXCL, 0o600))
             try:
-                with open(self.config, "r+b", opener=lambda path, flags: os.open(path, flags | os.O_NOFOLLOW)) as file:
-                    if file.read() == self._original:
-                        file.write(drafted[len(self._original) :])  # a full disk is met before a byte is lost
-                        file.seek(0)
-                        file.truncate(file.write(drafted))
+                with open(os.open(self.config, os.O_RDWR | os.O_NOFOLLOW), "r+b", buffering=0) as file:
+                    if file.read() != self._original:
+                        return False
+                    # Blank lines first, which do no harm if the disk fills before there are enough.
+                    growth = b"\n" * (len(drafted) - len(self._original))
+                    if file.write(growth) == len(growth):
+                        file.truncate(os.pwrite(file.fileno(), drafted, 0))
                         return True
             finally:
                 os.unlink(lock)
@@ -61,7 +67,7 @@ def changes_only_branches(old: bytes, new: bytes) -> bool:
     (others, known), (new_others, lines) = _divide(old), _divide(new)
     if new_others != others or re.search(rb"\\\r?\n", old + new):  # a continued line could swallow a heading
         return False
-    remotes = {b".", *re.findall(rb'(?m)^\[remote "([^"\\\n]+)"\]$', old)}
+    remotes = {b".", *re.findall(rb'(?m)^\[remote "(%s)"\]$' % _NAME, old)}
     found = (re.fullmatch(_TRACKING, line) for line in lines - known - {b""})
     return all(match and (match["remote"] or b".") in remotes for match in found)
 

@@ -122,7 +122,7 @@ def settings(config: bytes) -> Iterator[tuple[str, str]]:
     """Each `section.key`, less its subsection, and value. A line that is not plain gives a key that nothing matches."""
     section = ""
     for line in map(str.strip, os.fsdecode(config).split("\n")):
-        if line.startswith("[") and line.find("]") == len(line) - 1:
+        if line.startswith("[") and line.find("]") == len(line) - 1 and "\0" not in line:  # NUL would end the key
             section = line[1:-1].partition(" ")[0].lower()
         elif line and line[0] not in "#;":
             key, _, value = line.partition("=")
