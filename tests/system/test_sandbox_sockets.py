@@ -42,6 +42,31 @@ tries("../outside"), tries("inside"), tries("../datagrams", socket.SOCK_DGRAM), 
 os.symlink("../outside", "link"), tries("link")
 os.rename("inside", "own"), tries("own")
 """
+# As Go, Node and Java have theirs, the handler asks for interrupted calls to be started again.
+UNDER_SIGNALS = """
+import errno, select, signal, socket
+signal.signal(signal.SIGALRM, lambda *_: None), signal.siginterrupt(signal.SIGALRM, False)
+signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
+for server in (socket.create_server(("127.0.0.1", 0)), socket.create_server("own", family=socket.AF_UNIX)):
+    for number in range(150):
+        with socket.socket(server.family) as client:
+            client.setblocking(number % 2)
+            assert client.connect_ex(server.getsockname()) in (0, errno.EINPROGRESS)
+            select.select([], [client], []), client.send(b"x"), server.accept()
+signal.setitimer(signal.ITIMER_REAL, 0)
+"""
+SLOW = """
+import signal, socket, threading
+server = socket.create_server("own", family=socket.AF_UNIX, backlog=0)
+socket.socket(socket.AF_UNIX).connect("own")  # after which there is no room for another
+signal.signal(signal.SIGALRM, signal.default_int_handler), signal.setitimer(signal.ITIMER_REAL, 0.05)
+try:
+    socket.socket(socket.AF_UNIX).connect("own")
+except KeyboardInterrupt:
+    print("interrupted")
+threading.Timer(0.2, server.accept).start()
+socket.socket(socket.AF_UNIX).connect("own")
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -51,6 +76,8 @@ def kernel(request, tmp_path_factory, monkeypatch):
         shutil.copytree(Path(spawner.__file__).parent, folder / "spawner")
         with (folder / "spawner/landlock.py").open("a") as source:
             source.write("\nreal = version\nversion = lambda: min(real(), 4)\n")
+        with (folder / "spawner/seccomp.py").open("a") as source:
+            source.write("\n_WAIT_KILLABLE = 0\n" if request.param == "5.15" else "")
         monkeypatch.setattr(process, "__file__", str(folder / "process.py"))
         monkeypatch.setattr("zuno.system.sandbox.plan.__file__", str(folder / "plan.py"))
 
@@ -82,3 +109,13 @@ async def test_the_next_command_reaches_a_server_on_a_unix_socket(box):
     python = f'{sys.executable} -ISc "import os, socket as s, time; '
     await box.out(f"{python}a = s.create_server('db', family=s.AF_UNIX); os.fork() or time.sleep(30)\" >/dev/null 2>&1")
     await box.out(f"{python}s.socket(s.AF_UNIX).connect('db')\"")
+
+
+@pytest.mark.parametrize("kernel", ["5.15", "6.8"], indirect=True)
+async def test_a_connection_that_a_signal_starts_again_succeeds(box):
+    await box.out(shlex.join([sys.executable, "-ISc", UNDER_SIGNALS]))
+
+
+@pytest.mark.parametrize("kernel", ["5.15", "6.8"], indirect=True)
+async def test_a_slow_connection_waits_for_its_server_but_not_past_an_alarm(box):
+    assert await box.out(shlex.join([sys.executable, "-ISc", SLOW]), timeout=10) == "interrupted\n"

@@ -52,6 +52,11 @@ def socket_option(socket: int, option: int) -> int:
     return value.value
 
 
+def signal_thread(thread: int, signal: int) -> None:
+    """One of this process's, which may have ended."""
+    _libc.syscall(234 if os.uname().machine == "x86_64" else 131, os.getpid(), thread, signal)  # tgkill
+
+
 def drop_privileges() -> None:
     """This thread and its children lose every capability, and no program that they run can regain one."""
     prctl(PR_SET_NO_NEW_PRIVS, 1)

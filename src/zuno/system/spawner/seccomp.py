@@ -61,7 +61,7 @@ def hand_over_connections() -> int | None:
     program = [(_LOAD, 0, 0, _NUMBER)]
     for call in ("listen", "connect"):
         program += _when(number(call), [(_RETURN, 0, 0, _HAND_OVER)])
-    for flags in (_NEW_LISTENER | _WAIT_KILLABLE, _NEW_LISTENER):  # from Linux 5.19, no signal makes a call run twice
+    for flags in (_NEW_LISTENER | _WAIT_KILLABLE, _NEW_LISTENER):  # the first needs Linux 5.19
         try:
             return install([*program, (_RETURN, 0, 0, _ALLOW)], flags)
         except OSError:

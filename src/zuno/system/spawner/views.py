@@ -85,7 +85,7 @@ def _confine(backend: str, view: View) -> None:
         namespaces.mount_view(view)
     switchboard = None
     if landlock.version() < landlock.UNIX_SOCKETS:
-        from .sockets import Switchboard
+        from .switchboard import Switchboard
 
         switchboard = Switchboard()
     libc.drop_privileges()
