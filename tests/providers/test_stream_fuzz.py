@@ -126,6 +126,12 @@ def test_a_damaged_stream_is_refused_or_gives_a_reply_that_can_be_stored_and_sen
         check_damaged(random.Random(seed), surface)
 
 
+@pytest.mark.parametrize("surface", ["chat", "responses", "messages"])
+def test_what_follows_the_end_of_a_stream_is_not_read(surface):
+    stream = b"".join(events_of(surface, Answer("hi")))
+    assert received(surface, [stream + b'data: {"type": "error", "error": "late"}\n\n']).text == "hi"
+
+
 def chat(delta, **more):
     return f"data: {json.dumps({'choices': [{'delta': delta, 'finish_reason': 'stop'}], **more})}\n\n".encode()
 

@@ -13,7 +13,7 @@ from msgspec import Struct
 from zuno.core.messages import AssistantMessage, Attachment, Message, attachments_of
 from zuno.core.models import Model
 from zuno.providers.assembler import BYTES_PER_TOKEN
-from zuno.providers.profiles import Profile
+from zuno.providers.quirks import Profile
 
 NOUNS = {"image": "images", "pdf": "PDFs", "video": "video"}
 GONE = "its stored copy is gone. Read the file again if you need it"

@@ -74,7 +74,8 @@ class MessagesReader:
 
     def read(self, events: list[bytes]) -> None:
         for data in events:
-            if data == b"[DONE]":
+            if data == b"[DONE]" or self._reply.ended:
+                self._reply.ended = True
                 break
             event = _decode(data)
             delta = event.delta

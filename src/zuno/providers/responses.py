@@ -160,6 +160,7 @@ class ResponsesReader:
     def read(self, events: list[bytes]) -> None:
         for data in events:
             if data == b"[DONE]" or self._reply.ended:
+                self._reply.ended = True
                 break
             event = _decode(data)
             place = event.item_id if event.output_index is None else event.output_index
