@@ -5,7 +5,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from zuno.core.errors import StoreError
@@ -25,22 +25,24 @@ class Busy(StoreError):
 class Connection(sqlite3.Connection):
     """Left alone, SQLite goes on writing to a file that was deleted, and applies its log to one put in its place."""
 
-    _inodes: dict[str, int | None] = {}  # noqa: RUF012 - it is replaced, never changed
     is_detached = False
+    _files: tuple[tuple[str, int | None], ...] = ()  # names and inodes: the database's, then its side files'
 
     def note_files(self, path: Path) -> None:
-        self._inodes = {name: _inode(name) for name in (f"{path}{suffix}" for suffix in ("", *_SIDES))}
+        self._files = tuple((name := f"{path}{suffix}", _inode(name)) for suffix in ("", *_SIDES))
 
     def detach_if_moved(self) -> None:
         """Complete the file wherever it is now, and clear its side files out of the way of the next one."""
-        with suppress(*REFUSALS, OSError):  # a file that cannot be looked at may well be in its place
-            if self.is_detached or all(_inode(name) == inode for name, inode in self._inodes.items()):
+        try:
+            if self.is_detached or not self._files or _inode(self._files[0][0]) == self._files[0][1]:
                 return
             self.is_detached = True
             self.execute("PRAGMA wal_checkpoint(PASSIVE)")
-            for name, inode in self._inodes.items():
-                if name.endswith(_SIDES) and inode and _inode(name) == inode:
+            for name, inode in self._files[1:]:
+                if inode and _inode(name) == inode:
                     os.unlink(name)
+        except (*REFUSALS, OSError):
+            pass  # a file that cannot be looked at may well be in its place
 
     def close(self) -> None:
         self.detach_if_moved()

@@ -34,6 +34,7 @@ class Database:
         self._due: dict[Callable[[], object], None] = {}
         self._batch: Task[None] | None = None
         self._commits = 0
+        self._gave_up = False  # on a lock, so that each write of the clean-up does not wait as long again
         self._checkpoint: Thread | None = None
 
     async def open(self) -> list[str]:
@@ -91,10 +92,18 @@ class Database:
         return self
 
     async def __aenter__(self) -> None:
+        self._connection.detach_if_moved()
+        if self._connection.is_detached:
+            raise StoreError(f"The database {self.path} was deleted, moved or replaced while in use. Restart Zuno.")
         try:
             self.query("BEGIN IMMEDIATE")
         except Busy:
-            await _when_unlocked(lambda: self.query("BEGIN IMMEDIATE"))
+            try:
+                await _when_unlocked(lambda: self.query("BEGIN IMMEDIATE"), briefly=self._gave_up)
+            except Busy:
+                self._gave_up = True
+                raise
+        self._gave_up = False
 
     async def __aexit__(
         self, kind: type[BaseException] | None, raised: BaseException | None, traceback: TracebackType | None
@@ -124,6 +133,7 @@ class Database:
         """Wait for `look` to find something. A commit in this process wakes it at once; others are polled for."""
         while not (found := look()):
             await _wait_among(self._waiters, POLL)
+            self._connection.detach_if_moved()  # before another process opens what is in its place
         return found
 
     async def rest(self, seconds: float) -> None:
@@ -148,17 +158,17 @@ class Database:
             self._checkpoint.start()
 
 
-def _pauses() -> Iterator[float]:
-    pause, deadline = 0.001, time.monotonic() + LOCK_PATIENCE
+def _pauses(*, briefly: bool = False) -> Iterator[float]:
+    pause, deadline = 0.001, time.monotonic() + LOCK_PATIENCE / (60 if briefly else 1)
     while time.monotonic() < deadline:
         yield pause
         pause = min(pause * 2, 0.05)
 
 
-async def _when_unlocked(attempt: Callable[[], T]) -> T:
+async def _when_unlocked(attempt: Callable[[], T], *, briefly: bool = False) -> T:
     import asyncio
 
-    for pause in _pauses():
+    for pause in _pauses(briefly=briefly):
         try:
             return attempt()
         except Busy:
