@@ -28,3 +28,13 @@ def project(tmp_path, home):
         yield project
         project.close()
     assert not server.rejected
+
+
+@pytest.fixture
+async def store(tmp_path):
+    from zuno.store.store import Store
+
+    store = Store(tmp_path / "zuno.db")
+    await store.open()
+    yield store
+    store.close()

@@ -78,9 +78,7 @@ async def stored(project):
         agents, events = {session.id: session.agent for session in sessions}, {}
         for entry in records.store.log.of_tree(sessions[0].id, limit=-1):
             if not isinstance(entry.event, Delta | Spent):  # the clock batches deltas, and a title runs beside the turn
-                text = re.sub(
-                    r"\b(ses|job|call)_[0-9a-f]+|\d+(\.\d+)? ?m?s\b", "…", msgspec.json.encode(entry.event).decode()
-                )
+                text = re.sub(IDS_AND_DURATIONS, "…", msgspec.json.encode(entry.event).decode())
                 event = json.loads(text)
                 if event["type"] == "request_sent":
                     del event["digest"]  # of a history that holds those ids

@@ -205,3 +205,11 @@ async def test_a_run_lasts_until_its_background_jobs_are_heard(project):
     project.script("explorer", after(released, "found"))
     async with opened(project) as workspace:
         assert (await workspace.run("go")).text == "heard"
+
+
+async def test_a_run_that_used_up_its_steps_answers_and_says_so(project):
+    project.agent("orchestrator", steps=1)
+    project.script("root", read())
+    async with opened(project) as workspace:
+        result = await workspace.run("go")
+    assert (result.status, result.text) == ("steps_spent", "done")

@@ -85,3 +85,11 @@ def test_a_budget_that_a_quiet_child_spends_is_exit_3(project):
     project.config["provider"]["lab"]["models"]["root"]["cost"] = {"input": 0, "output": 0}
     project.script("root", task("explorer", background=True, reportDelivery="quiet"), "done")
     project.zuno("run", "--title", "t", "--budget", "1", "go", status=3)
+
+
+def test_a_run_that_used_up_its_steps_answers_and_says_so(project):
+    project.agent("orchestrator", steps=1)
+    project.script("root", read())
+    project.script(ASIDE, "Half done.")
+    summary = json.loads(project.zuno("run", "--title", "t", "--format", "json", "go").stdout.splitlines()[-1])
+    assert (summary["status"], summary["answer"]) == ("steps_spent", "Half done.")

@@ -109,3 +109,9 @@ def test_the_other_inspections_work_and_hide_secrets(project):
     assert str(project.root) in explain(project, "debug", "paths")
     assert "ui-design" in explain(project, "debug", "skill")
     assert "holds" in explain(project, "debug", "sandbox", "--mode", "workspace-write", "--network", "deny", "--check")
+
+
+def test_debug_snapshot_says_whether_undo_can_see_the_files(project):
+    assert "files: 1" in explain(project, "debug", "snapshot")
+    refused = project.zuno("debug", "snapshot", "--dir", str(project.home), status=1)
+    assert "holds the whole home folder" in refused.stdout

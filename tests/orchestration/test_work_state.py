@@ -9,15 +9,6 @@ from zuno.core.messages import AssistantMessage, Record, Text
 from zuno.core.tools import CallContext
 from zuno.engine.transcript import Transcript
 from zuno.orchestration.work_state import Item, items, remind_of_work, work_state_tools
-from zuno.store.store import Store
-
-
-@pytest.fixture
-async def store(tmp_path):
-    store = Store(tmp_path / "zuno.db")
-    await store.open()
-    yield store
-    store.close()
 
 
 async def start(store, parent=None):

@@ -34,14 +34,6 @@ def spawn(path):
     return subprocess.Popen([sys.executable, "-c", OPEN_AND_WRITE, str(path)], **pipes)
 
 
-@pytest.fixture
-async def store(tmp_path):
-    store = Store(tmp_path / "zuno.db")
-    await store.open()
-    yield store
-    store.close()
-
-
 async def new_session(store, parent=None):
     async with store.transaction():
         return store.sessions.create("p", "t", "a", Usage(), parent)

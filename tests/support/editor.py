@@ -118,7 +118,7 @@ async def editing(project, *arguments, abilities=FULL):
     editor, errors = Editor(project), project.root.with_name("stderr")
     with errors.open("wb") as stderr:
         process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-m", "zuno", "acp", *arguments),
+            *(*project.launcher, sys.executable, "-m", "zuno", "acp", *arguments),
             stdin=-1,
             stdout=-1,
             stderr=stderr,

@@ -70,3 +70,9 @@ def test_every_theme_spells_every_style_and_the_system_one_follows_the_terminal(
     dark, light = (themes.Palette("system", ground) for ground in ("#000000", "#ffffff"))
     assert dark.style("").bgcolor.is_default
     assert sum(dark.style("on:tint").bgcolor.triplet) < 100 < 700 < sum(light.style("on:tint").bgcolor.triplet)
+
+
+def test_an_agents_colour_is_a_style_and_an_unknown_one_is_none():
+    named = [themes.colour_of(name) for name in ("Orange", "#f00", "primary", "bold on red", None)]
+    assert named == ["#FFA500", "#FF0000", "", "", ""]
+    assert themes.Palette("ansi").style(named[0]).color.triplet == (255, 165, 0)

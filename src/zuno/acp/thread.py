@@ -193,8 +193,7 @@ class Thread:
         if end.status == "interrupted":
             return "cancelled"
         if end.status == "completed":
-            most = self._chat.resolve().agent.config.steps
-            return "max_turn_requests" if most and end.steps > most else "end_turn"
+            return "max_turn_requests" if exchange.steps_spent else "end_turn"
         if exchange.reply and exchange.reply.finish == "length":
             return "max_tokens"
         raise ZunoError(end.error)

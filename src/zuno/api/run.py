@@ -140,6 +140,8 @@ class Run:
             status = "cancelled"
         elif status != "completed" and self._host.team.runner.admission.ledger.has_stopped(exchange.session_id):
             status = "budget_spent"
+        elif status == "completed" and exchange.steps_spent:
+            status = "steps_spent"
         result = Result(
             status=status,
             text=text,
@@ -149,6 +151,6 @@ class Run:
             denied=tuple(exchange.denied),
             nodes=nodes,
         )
-        if status not in ("completed", "cancelled"):
+        if status not in ("completed", "steps_spent", "cancelled"):
             raise RunFailed(why or f"The run ended as {status}.", result)
         return result

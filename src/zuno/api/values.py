@@ -90,7 +90,8 @@ class Question(Struct, frozen=True, kw_only=True):
 
 
 class Result(Struct, frozen=True, kw_only=True):
-    status: Literal["completed", "cancelled", "failed", "budget_spent", "uncertain"]
+    status: Literal["completed", "steps_spent", "cancelled", "failed", "budget_spent", "uncertain"]
+    """With "steps_spent" there is an answer, but the agent used up its `steps`, so the work may not be whole."""
     text: str
     """The last answer. For a workflow, those of the nodes that no other depends on."""
     session: str

@@ -1,7 +1,7 @@
 from argparse import ArgumentParser, Namespace
 
 from zuno.acp.stdio import serve
-from zuno.cli.common import dollars, options_of
+from zuno.cli.common import add_budget, add_latitude, options_of
 from zuno.cli.signals import stop_on_signal
 from zuno.cli.terminal import say
 from zuno.host.host import Host
@@ -11,10 +11,8 @@ def configure(parser: ArgumentParser) -> None:
     parser.set_defaults(handler=acp)
     add = parser.add_argument
     add("--check", action="store_true", help="say whether a session could start in this directory, and exit")
-    add("--budget", type=dollars, metavar="USD", help="the most that a session may cost, in all")
-    add("--auto", action="store_true", help="approve what the rules would ask about")
-    add("--network", action="store_const", const="allow", help="let commands reach the network")
-    add("--add-dir", action="append", metavar="PATH", help="one more writable directory")
+    add_budget(parser)
+    add_latitude(parser)
 
 
 async def acp(args: Namespace) -> None:

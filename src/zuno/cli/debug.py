@@ -24,7 +24,7 @@ def configure(parser: ArgumentParser) -> None:
     add = subcommands(parser)
     commands = {
         handler.__name__: add(handler.__name__, handler)
-        for handler in (agent, permissions, config, sandbox, prompt, skill, paths, lsp, rg)
+        for handler in (agent, permissions, config, sandbox, prompt, skill, paths, lsp, rg, snapshot)
     }
     for command in commands.values():
         add_format(command, "text")
@@ -136,6 +136,19 @@ async def rg(args: Namespace) -> None:
             raise ZunoError("The default agent may not make this search unasked. See `zuno debug permissions`.")
         text = (await proposal.run()).text
     _show_result(args, text)
+
+
+async def snapshot(args: Namespace) -> int:
+    """Show whether undo can see what commands change here, by scanning the files as a turn would."""
+    async with Host.open(options_of(args)) as host:
+        trees = host.team.trees
+        facts: Json = {"enabled": host.settings.config.snapshot, "store": trees.objects.folder}
+        try:
+            facts |= {"files": len(await trees.project.current())} if facts["enabled"] else {}
+        except ZunoError as error:
+            facts["problem"] = str(error)
+    _show(args, facts)
+    return 1 if "problem" in facts else 0
 
 
 def _workspace(host: Host) -> Workspace:

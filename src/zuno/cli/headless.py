@@ -6,13 +6,13 @@ import signal
 import time
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Protocol
 
 from msgspec import Struct, json
 
 from zuno.cli.signals import on_signal
-from zuno.core.errors import ConfigError, ZunoError
+from zuno.core.errors import ConfigError, StoreError, ZunoError
 from zuno.core.events import Entry, Notice, Spent, TurnEnded
 from zuno.core.messages import AssistantMessage, Json, ToolResult, Usage, UserMessage
 from zuno.host.host import Host
@@ -206,7 +206,8 @@ class Headless:
         if self._is_over:
             return
         if by_user and self._has_goal:
-            await self._host.team.pause_goal(self._session.id)
+            with suppress(StoreError):  # the work must stop all the same
+                await self._host.team.pause_goal(self._session.id)
         await self._host.team.stop()
 
 

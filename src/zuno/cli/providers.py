@@ -1,17 +1,15 @@
 import getpass
 import os
-import signal
 import sys
 import threading
 import webbrowser
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
 
 from zuno.auth import login as logins
 from zuno.auth import store
 from zuno.auth.origins import misdirection
 from zuno.cli.common import add_format, options_of, subcommands
-from zuno.cli.terminal import emit, say, table, warn
+from zuno.cli.terminal import emit, prompted, say, table, warn
 from zuno.config.catalog import Catalog, ProviderInfo
 from zuno.config.credentials import ApiKey, Credential, auth_file, stored_credentials
 from zuno.config.settings import Settings
@@ -56,7 +54,7 @@ async def methods(args: Namespace) -> None:
 async def login(args: Namespace) -> None:
     """Store an API key, or log in with OAuth."""
     settings, attended = options_of(args).settings(), _is_attended()
-    if not (provider := args.provider or (attended and _prompted(input, "Provider, such as openrouter: ").strip())):
+    if not (provider := args.provider or (attended and prompted(input, "Provider, such as openrouter: ").strip())):
         raise ConfigError("Name the provider. `zuno providers list --all` lists them.")
     first, *others = logins.methods(settings, provider)
     if attended and others and not args.method:
@@ -85,7 +83,7 @@ class TerminalPerson:
         warn(text)
 
     async def ask_secret(self, prompt: str) -> str:
-        return _prompted(getpass.getpass if _is_attended() else _piped, f"{prompt}: ")
+        return prompted(getpass.getpass if _is_attended() else _piped, f"{prompt}: ")
 
 
 def _is_attended() -> bool:
@@ -94,16 +92,6 @@ def _is_attended() -> bool:
 
 def _piped(_prompt: str) -> str:
     return sys.stdin.buffer.read(2 * store.MAX_KEY_CHARACTERS).decode(errors="replace") if sys.stdin else ""
-
-
-def _prompted(read: Callable[[str], str], prompt: str) -> str:
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # asyncio's would wait for the read to end
-    try:
-        return read(prompt)
-    except EOFError:
-        return ""
-    finally:
-        signal.signal(signal.SIGINT, handler)
 
 
 def _has_own_key(settings: Settings, provider: str) -> bool:

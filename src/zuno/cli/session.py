@@ -8,9 +8,9 @@ from pathlib import Path
 from msgspec import json
 
 from zuno.cli.common import add_format, options_of, subcommands
-from zuno.cli.terminal import emit, say, table, warn
+from zuno.cli.terminal import emit, prompted, say, table, warn
 from zuno.core.display import count, duration, inert, moment, spending
-from zuno.core.errors import ConfigError
+from zuno.core.errors import ConfigError, ZunoError
 from zuno.host.inspection import Branch, inspect_tree
 from zuno.host.records import Records
 from zuno.host.removal import Removal
@@ -32,7 +32,7 @@ def configure(parser: ArgumentParser) -> None:
     listing.add_argument("--archived", action="store_true", help="list the archived sessions instead")
     listing.add_argument("--no-roots", dest="children", action="store_true", help="include child sessions")
     listing.add_argument("--sort", choices=["updated", "created"], default="updated")
-    listing.add_argument("-n", type=int, default=100, metavar="COUNT", help="at most this many (100)")
+    listing.add_argument("-n", type=how_many, default=100, metavar="COUNT", help="at most this many (100)")
     exporting.add_argument("--format", choices=["json", "markdown", "html"], default="json")
     exporting.add_argument("-o", "--output", type=Path, metavar="FILE", help="write to this new file, not to stdout")
     importing.add_argument("file", type=Path, metavar="FILE", help="a JSON export; - is standard input")
@@ -55,11 +55,17 @@ def days(text: str) -> float:
     return number
 
 
+def how_many(text: str) -> int:
+    if (number := int(text)) < 0:
+        raise ValueError(text)
+    return min(number, 2**31)
+
+
 def list_sessions(args: Namespace) -> None:
     """List this project's sessions, latest first."""
     with Records.read(options_of(args)) as records:
         found = records.store.sessions.recent(
-            _project(args, records), min(args.n, 2**31), children=args.children, by=args.sort, archived=args.archived
+            _project(args, records), args.n, children=args.children, by=args.sort, archived=args.archived
         )
         _list(records, found, args.format)
 
@@ -90,10 +96,20 @@ async def export_session(args: Namespace) -> None:
     if args.format == "json" and len(data) > MAX_BYTES:
         warn(f"warning: This is over {MAX_BYTES >> 20} MiB, the most that can be imported.")
     if args.output:
-        with open(args.output, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:  # noqa: ASYNC230
-            file.write(data)
+        _write_new(args.output, data)
     else:
         sys.stdout.buffer.write(data)
+
+
+def _write_new(path: Path, data: bytes) -> None:
+    """Part of an export would pass for the whole, and be in the way of another try."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(data)
+    except OSError as error:
+        path.unlink()
+        raise ZunoError(f"Cannot write {path}: {error.strerror}.") from None
 
 
 async def _as_text(args: Namespace) -> bytes:
@@ -159,11 +175,8 @@ async def prune(args: Namespace) -> None:
 
 
 def _confirmed(question: str) -> bool:
-    import signal
-
     print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # asyncio's own would wait for the line
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
+    return prompted(input, "").strip().lower() in ("y", "yes")
 
 
 def _project(args: Namespace, records: Records) -> str | None:

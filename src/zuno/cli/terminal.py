@@ -1,7 +1,8 @@
 """Writing for people and for programs. Whatever a model or a tool wrote reaches a terminal only as text."""
 
+import signal
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from msgspec import json
 
@@ -14,6 +15,16 @@ def say(text: str) -> None:
 
 def warn(text: str) -> None:
     print(inert(text), file=sys.stderr, flush=True)
+
+
+def prompted(read: Callable[[str], str], prompt: str) -> str:
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # asyncio's would wait for the read to end
+    try:
+        return read(prompt)
+    except EOFError:
+        return ""
+    finally:
+        signal.signal(signal.SIGINT, handler)
 
 
 def emit(value: object, *, indent: int = 0) -> None:

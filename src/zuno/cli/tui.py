@@ -4,7 +4,7 @@ import os
 import sys
 from argparse import ArgumentParser, Namespace
 
-from zuno.cli.common import dollars, options_of
+from zuno.cli.common import add_budget, add_latitude, options_of
 from zuno.cli.signals import stop_on_signal
 from zuno.cli.terminal import say, warn
 from zuno.core.errors import ConfigError
@@ -21,10 +21,8 @@ def configure(parser: ArgumentParser) -> None:
     add("-m", "--model", metavar="PROVIDER/MODEL")
     add("--agent", metavar="NAME")
     add("--preset", metavar="NAME", help="route the team by this preset")
-    add("--budget", type=dollars, metavar="USD", help="the most that a session may cost, in all")
-    add("--auto", action="store_true", help="approve what the rules would ask about")
-    add("--network", action="store_const", const="allow", help="let commands reach the network")
-    add("--add-dir", action="append", metavar="PATH", help="one more writable directory")
+    add_budget(parser)
+    add_latitude(parser)
 
 
 async def tui(args: Namespace) -> int:

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
 
-from zuno.config.schema import Budget
 from zuno.core.errors import ConfigError
 from zuno.core.events import Notice, TurnEnded
 from zuno.core.messages import AssistantMessage, Attachment, ToolResult, UserMessage
@@ -48,17 +47,6 @@ class Chat:
     @property
     def choice(self) -> Choice:
         return Setup.of(session).choice if (session := self.session) else self._choice
-
-    @property
-    def budget(self) -> Budget:
-        stored = self.host.store.documents.get(self.id, "budget", Budget) if self.id else None
-        return stored or self.host.settings.config.budget
-
-    async def set_budget(self, budget: Budget) -> None:
-        """From the next turn on."""
-        session_id = await self.stored()
-        async with self.host.store.transaction():
-            self.host.store.documents.put(session_id, "budget", budget)
 
     def background_commands(self) -> list["Task"]:
         """Those that the team has started under this host, running or ended."""

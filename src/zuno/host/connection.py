@@ -64,6 +64,7 @@ class Connection:
             raise ConfigError("The project's configuration has changed since --trust. /reload or a restart takes it.")
         async with AsyncExitStack() as stack:
             host = await stack.enter_async_context(Host.open(options))
+            host.budgeted = old.budgeted
             check(host)
             if not is_quiet():
                 raise Busy

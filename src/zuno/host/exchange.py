@@ -2,7 +2,7 @@
 
 from msgspec import DecodeError, json
 
-from zuno.core.events import Entry, Spent, TurnEnded
+from zuno.core.events import Entry, Notice, Spent, TurnEnded
 from zuno.core.messages import AssistantMessage, Json, ToolCall, ToolResult, Usage, UserMessage
 from zuno.host.chat import Chat
 from zuno.host.host import Host
@@ -16,6 +16,7 @@ class Exchange:
         self.reply: AssistantMessage | None = None  # the last that called no tool
         self.usage = Usage()  # of the whole tree
         self.denied: list[str] = []
+        self.steps_spent = False
         self._is_mine = False
         self._own_end: TurnEnded | None = None
         self._last_end: TurnEnded | None = None
@@ -36,6 +37,8 @@ class Exchange:
                 self._is_mine = text == self.prompt
             case AssistantMessage() as reply if self._is_mine and not reply.calls:
                 self.reply = reply
+            case Notice(code="steps_spent") if self._is_mine:
+                self.steps_spent = True
             case TurnEnded() as end:
                 self._last_end = end
                 if self._is_mine and (self._own_end is None or self._own_end.status == "completed"):

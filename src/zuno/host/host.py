@@ -6,6 +6,7 @@ from typing import Literal
 
 from msgspec import structs, to_builtins
 
+from zuno.config.schema import Budget
 from zuno.config.settings import Settings
 from zuno.core.errors import ConfigError, StoreError
 from zuno.core.events import Entry, JobKind, Notice
@@ -35,6 +36,7 @@ FOLLOWING_PACE = 0.02  # about a screen's frame; a follower that woke at every c
 class Host:
     def __init__(self, kernel: Kernel, settings: Settings, options: Options) -> None:
         self._budget_is_given = "budget" in options.config
+        self.budgeted: set[str] = set()  # the roots that have had that budget, or a later one, from this client
         self.kernel = kernel
         self.settings = settings
         self.store = kernel.services[Store]
@@ -195,11 +197,24 @@ class Host:
         await self._keep_budget(session := self._session(session_id))
         return Caller(session, self.resolve(session))
 
+    def budget_of(self, root: str | None) -> Budget:
+        """The cap of a session's next turn, or of a new session's."""
+        stored = self.store.documents.get(root, "budget", Budget) if root and not self._is_budget_due(root) else None
+        return stored or self.settings.config.budget
+
+    async def set_budget(self, root: str, budget: Budget) -> None:
+        """From the next turn on."""
+        async with self.store.transaction():
+            self.store.documents.put(root, "budget", budget)
+        self.budgeted.add(root)
+
+    def _is_budget_due(self, root: str) -> bool:
+        return self._budget_is_given and root not in self.budgeted
+
     async def _keep_budget(self, session: Session) -> None:
         """A budget that a client gave stays with the session, so that continuing it cannot lift the cap unasked."""
-        if self._budget_is_given:
-            async with self.store.transaction():
-                self.store.documents.put(session.root, "budget", self.settings.config.budget)
+        if self._is_budget_due(session.root):
+            await self.set_budget(session.root, self.settings.config.budget)
 
     def _session(self, session_id: str) -> Session:
         session = self.store.sessions.get(session_id)

@@ -49,6 +49,7 @@ class Tree(Shape, frozen=True):
     workflows: Annotated[list[Workflow], Meta(description="Those that the jobs name, as they are configured now.")]
     permissions: list[Permission]
     questions: list[Inquiry]
+    failure: Annotated[str, Meta(description="Why the last turn stopped, if the database could not record that.")]
 
 
 async def tree_of(host: Host, top: sessions.Session) -> Tree:
@@ -67,6 +68,7 @@ async def tree_of(host: Host, top: sessions.Session) -> Tree:
         [workflow for workflow in workflows_of(host) if workflow.name in named],
         [Permission.of(one.id, asked) for one, asked in requests if isinstance(asked, Approval)],
         [Inquiry.of(one.id, asked) for one, asked in requests if not isinstance(asked, Approval)],
+        str(host.team.runner.crashes.get(top.root, "")),
     )
 
 

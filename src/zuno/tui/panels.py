@@ -13,6 +13,7 @@ from zuno.tui.keymap import Keymap
 from zuno.tui.lines import Line, fit, hints, indent, spread, width_of, wrap
 from zuno.tui.room import Room
 from zuno.tui.team import clock, mark, price, short
+from zuno.tui.themes import colour_of
 
 Linked = tuple[Line, str | None]  # with the session that a click opens
 QUEUE_ROWS, BACKGROUND_ROWS = 3, 4
@@ -101,7 +102,8 @@ def status(room: Room, flash: str, width: int) -> Line:
         return spread([(lack, "bold warn"), (f"  {cure}", "muted")], [(flash, "warn")], width)
     route, config = resolution.routed.route, room.chat.host.settings.config
     effort = route.variant or route.reasoning
-    left = [(resolution.agent.name, "bold second" if room.child or resolution.agent.name == "plan" else "bold accent")]
+    usual = "second" if room.child or resolution.agent.name == "plan" else "accent"
+    left = [(resolution.agent.name, f"bold {colour_of(resolution.agent.config.color) or usual}")]
     left += [
         (f"  {route.model.ref if width >= 90 else short(route.model.ref)}", ""),
         (f" {effort}" if effort else "", "muted"),
@@ -121,7 +123,7 @@ def status(room: Room, flash: str, width: int) -> Line:
         used = f"{count(member.context)} ({share:.0%})" if route.model.context else count(member.context)
         right += [("context ", "muted"), (used, "warn" if share >= 0.8 else "")]
     if usage.total:
-        cap = "" if (usd := room.chat.budget.usd) is None else f" of ${usd:g}"
+        cap = "" if (usd := room.chat.host.budget_of(root).usd) is None else f" of ${usd:g}"
         right += [(f"  {'cost unknown' if usage.usd is None else price(usage) or '$0'}", ""), (cap, "muted")]
     return spread(left, right, width)
 

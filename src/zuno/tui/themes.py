@@ -1,7 +1,7 @@
 """Palettes: what the words of a style mean."""
 
 from rich.style import Style
-from textual.color import Color
+from textual.color import Color, ColorParseError
 from textual.theme import BUILTIN_THEMES
 
 from zuno.core.errors import ConfigError
@@ -63,6 +63,14 @@ class Palette:
         if colour := self.colours.get(word.removeprefix("on:")):
             return f"on {colour}" if word.startswith("on:") else colour
         return _WITHOUT_SHADES.get(word, "" if word.startswith("on:") else word)
+
+
+def colour_of(name: str | None) -> str:
+    """The style word for an agent's `color`. Agent files written for other programs may name one that is unknown."""
+    try:
+        return Color.parse(name.lower()).hex6 if name else ""
+    except ColorParseError:
+        return ""
 
 
 def _shaded(*values: str) -> dict[str, str]:

@@ -42,7 +42,8 @@ export class Composer {
   }
 
   #onKey(event) {
-    if (event.key !== "Enter" || event.shiftKey || event.isComposing || isTouched()) return;
+    const isComposing = event.isComposing || event.keyCode === 229; // Safari ends the composition before its last key
+    if (event.key !== "Enter" || event.shiftKey || isComposing || isTouched()) return;
     event.preventDefault();
     this.#submit();
   }

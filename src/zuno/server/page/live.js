@@ -58,6 +58,7 @@ function toggleMenu(open) {
 }
 
 function showTree(tree) {
+  if (tree.failure && tree.failure !== view.tree?.failure) fill(problem, tree.failure);
   view.setTree(tree);
   drawRequests(requests, tree);
   composer.working = tree.working;

@@ -4,7 +4,7 @@ import re
 import time
 from typing import TYPE_CHECKING
 
-from msgspec import structs, to_builtins
+from msgspec import structs
 
 from zuno.config.files import expand_home
 from zuno.core.display import count, moment, spending
@@ -112,18 +112,16 @@ async def status(app: "ZunoApp", _: str) -> None:
 
 @action("budget", "Set the most that this session may cost: /budget USD, or /budget N tokens")
 async def budget(app: "ZunoApp", amount: str) -> None:
-    room, options = app.room, app.connection.options
+    room = app.room
     intro = f"For the whole session. So far: {spending(room.overview.usage)}."
     field = Field(placeholder="dollars, or a number and the word tokens")
     if not (amount := amount or await app.ask(Entry("Budget", field, intro)) or ""):
         return
     if not (found := re.fullmatch(r"\$?(\d{1,9}(?:\.\d+)?|\.\d+)|([1-9]\d{0,14}) *tokens", amount)):
         raise ConfigError(f'"{amount}" is no budget. Write /budget 5 for dollars, or /budget 2000000 tokens.')
-    chosen = structs.replace(room.chat.budget, **({"usd": float(found[1])} if found[1] else {"tokens": int(found[2])}))
-    if "budget" in options.config:  # the host would put --budget back with the next message
-        limits = {key: limit for key, limit in to_builtins(chosen).items() if limit is not None}
-        await app.reconnect(structs.replace(options, config=options.config | {"budget": limits}))
-    await (await app.stored(room)).set_budget(chosen)
+    change = {"usd": float(found[1])} if found[1] else {"tokens": int(found[2])}
+    session_id = await (await app.stored(room)).stored()
+    await app.host.set_budget(session_id, chosen := structs.replace(app.host.budget_of(session_id), **change))
     limit = f"${chosen.usd:g}" if found[1] else f"{chosen.tokens} tokens"
     app.say(f"The budget is {limit}, from your next message on.")
 
