@@ -113,9 +113,9 @@ def test_a_deployment_keeps_the_limits_and_prices_of_the_model_that_it_is_named_
         ({}, None, GEMINI, "Set GOOGLE_CLOUD_PROJECT"),
         (GOOGLE | {"GOOGLE_CLOUD_LOCATION": "US East"}, None, CLAUDE, "Set GOOGLE_CLOUD_LOCATION"),
         ({"AZURE_API_KEY": "key"}, None, "azure/gpt-5.5", "Set AZURE_RESOURCE_NAME"),
-        (AWS, "botocore", NOVA, "uv tool install '.[aws]'"),
-        (AWS | {"AWS_BEARER_TOKEN_BEDROCK": "key"}, "botocore", NOVA, "uv tool install '.[aws]'"),
-        (GOOGLE, "google.auth", GEMINI, "uv tool install '.[google]'"),
+        (AWS, "botocore", NOVA, " 'botocore>="),
+        (AWS | {"AWS_BEARER_TOKEN_BEDROCK": "key"}, "botocore", NOVA, " 'botocore>="),
+        (GOOGLE, "google.auth", GEMINI, " 'google-auth[requests]>="),
     ],
 )
 def test_what_a_cloud_lacks_is_named(machine, monkeypatch, env, missing, ref, message):

@@ -129,7 +129,7 @@ async def test_a_missing_file_is_named(start, stand_in, home):
 
 async def test_a_missing_extra_gives_the_install_command(start, tmp_path):
     (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['xllamacpp'] = None")
-    with pytest.raises(ZunoError, match=r"uv tool install '\.\[local\]'"):
+    with pytest.raises(ZunoError, match=r"pip install .*xllamacpp"):
         await start(PYTHONPATH=str(tmp_path)).serve("owner/repo")
 
 

@@ -1,4 +1,5 @@
 import json
+import sys
 
 import pytest
 from support.project import said, shell, write
@@ -77,6 +78,18 @@ async def test_a_local_server_that_is_chosen_at_first_run_is_saved(tui, project,
         await user.send("qwen3:8b")
         await user.sees("Ready, on ollama/qwen3:8b")
     assert json.loads((home / ".config/zuno/zuno.json").read_text()) == {"model": "ollama/qwen3:8b"}
+
+
+async def test_a_local_model_is_not_called_ready_without_its_extra(tui, project, monkeypatch):
+    monkeypatch.setitem(sys.modules, "xllamacpp", None)
+    project.config = {}
+    async with tui() as user:
+        await user.sees("Where shall")
+        await user.press(*"open-weight", "enter")
+        await user.sees("Which model?")
+        await user.press("enter")
+        await user.sees("One step is left", "xllamacpp")
+        assert "Ready" not in user.screen
 
 
 async def test_a_project_is_trusted_only_when_the_user_says_so(tui, project):

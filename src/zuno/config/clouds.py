@@ -7,9 +7,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from zuno.core.extras import how_to_add
 from zuno.core.messages import Json
 from zuno.core.models import Account, Endpoint, Surface, Transport
-from zuno.core.text import how_to_add
 
 PROJECT_VARIABLES = ("GOOGLE_CLOUD_PROJECT", "GOOGLE_VERTEX_PROJECT", "ANTHROPIC_VERTEX_PROJECT_ID")
 LOCATION_VARIABLES = ("GOOGLE_CLOUD_LOCATION", "GOOGLE_VERTEX_LOCATION", "CLOUD_ML_REGION")

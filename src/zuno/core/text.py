@@ -37,7 +37,3 @@ def choices(name: str, known: Iterable[str]) -> str:
 def packaged_prompt(module_file: str, name: str) -> str:
     """A Markdown file from the `prompts` folder beside a module."""
     return Path(module_file).with_name("prompts").joinpath(f"{name}.md").read_text("utf-8").strip()
-
-
-def how_to_add(extra: str) -> str:
-    return f"In Zuno's source folder, run: uv tool install '.[{extra}]' (or the same with pipx or pip)."

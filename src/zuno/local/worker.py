@@ -11,7 +11,7 @@ from pathlib import Path
 from msgspec import json
 
 from zuno.core.errors import ZunoError
-from zuno.core.text import how_to_add
+from zuno.core.extras import how_to_add
 from zuno.local.header import window
 from zuno.local.protocol import Failed, Order, Progress, Report, Served
 from zuno.local.weights import OwnFile, Weights

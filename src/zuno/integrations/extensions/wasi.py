@@ -8,8 +8,8 @@ from typing import Any
 from msgspec import json
 
 from zuno.config.manifest import Runtime
+from zuno.core.extras import how_to_add
 from zuno.core.messages import Json
-from zuno.core.text import how_to_add
 
 try:
     import wasmtime

@@ -1,5 +1,6 @@
 """The guided steps: trusting a project, and getting a first model."""
 
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,7 +10,7 @@ from zuno.config.first_run import DEFAULTS, NO_MODEL_HELP
 from zuno.config.trust import trust_project
 from zuno.config.tui_settings import own_file
 from zuno.core.errors import ConfigError
-from zuno.core.text import how_to_add
+from zuno.core.extras import how_to_add
 from zuno.host.chat import Chat
 from zuno.local import DEFAULT_MODEL
 from zuno.orchestration.session_setup import Choice
@@ -105,6 +106,8 @@ async def connect(app: "ZunoApp", _: str) -> None:
     while provider := await app.ask(Picker("Where shall the models run?", items, intro=intro)):
         try:
             if await _connect(app, provider, ready=provider not in keyed or provider in ready):
+                if provider == "local" and find_spec("xllamacpp") is None:
+                    return app.say(f"One step is left: the `local` extra. {how_to_add('local')}", "warn", "!")
                 return app.say(f"Ready, on {app.room.chat.resolve().routed.route.model.ref}.", "good", "✓")
         except ConfigError as error:
             intro = str(error)
@@ -143,7 +146,7 @@ async def _connect(app: "ZunoApp", provider: str, *, ready: bool) -> bool:
 
 async def _pick_model(app: "ZunoApp", provider: str) -> str | None:
     if provider == "local":
-        intro = f"A Hugging Face repository or a .gguf file; this one is 2.7 GB. {how_to_add('local')}"
+        intro = "A Hugging Face repository or a .gguf file; this one is 2.7 GB."
         name = await app.ask(Entry("Which model?", Field(DEFAULT_MODEL), intro))
     elif provider in SERVERS:
         name = await app.ask(Entry("Which model?", Field(placeholder=f"its name in {SERVERS[provider]}")))
