@@ -37,6 +37,7 @@ def test_a_package_is_added_listed_updated_and_removed(project, tmp_path):
     project.zuno("plugin", "update", source)
     (row,) = json.loads(project.zuno("plugin", "list", "--format", "json").stdout)
     assert (row["description"], row["state"], row["adds"]) == ("v2", "enabled", ["tool act"])
+    assert project.zuno("plugin", "list", "--project", "--format", "json").stdout == "[]\n"
     (own(project) / "extension.json").write_text("{broken")
     project.zuno("plugin", "remove", "lab")
     assert list(own(project).parent.iterdir()) == []

@@ -33,9 +33,12 @@ def execute(args: Namespace) -> int:
         raise
     except (ZunoError, OSError) as error:
         sys.stdout.flush()  # if it is stdout that failed, this fails again, and is told as that
+        message = str(error)
+        if isinstance(error, OSError) and error.filename:
+            message = f"{error.filename}: {error.strerror}."
         if getattr(args, "streams_json", False) and args.format == "json":
-            emit({"type": "error", "message": str(error).encode(errors="replace").decode()})
-        warn(f"error: {error}")
+            emit({"type": "error", "message": message.encode(errors="replace").decode()})
+        warn(f"error: {message}")
         return error.exit_code if isinstance(error, ZunoError) else 1
 
 

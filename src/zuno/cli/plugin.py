@@ -13,7 +13,8 @@ from zuno.host import installer
 
 def configure(parser: ArgumentParser) -> None:
     command = subcommands(parser)
-    add_format(command("list", list_packages))
+    add_format(listing := command("list", list_packages))
+    listing.add_argument("--project", action="store_true", help="only those in this project's .zuno")
     for name, handler in (("add", add), ("update", update), ("remove", remove)):
         sub = command(name, handler)
         sub.add_argument("package", metavar="ID" if handler is remove else "FOLDER")
@@ -27,6 +28,7 @@ async def list_packages(args: Namespace) -> None:
     rows = [
         _describe(layer, trusted=options.trust or not layer.project or layer.file in accepted)
         for layer in installer.installed(options)
+        if layer.project or not args.project
     ]
     if args.format == "json":
         emit(rows, indent=2)

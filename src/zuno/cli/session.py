@@ -32,7 +32,7 @@ def configure(parser: ArgumentParser) -> None:
     listing.add_argument("--archived", action="store_true", help="list the archived sessions instead")
     listing.add_argument("--no-roots", dest="children", action="store_true", help="include child sessions")
     listing.add_argument("--sort", choices=["updated", "created"], default="updated")
-    listing.add_argument("-n", type=how_many, default=100, metavar="COUNT", help="at most this many (100)")
+    listing.add_argument("-n", type=limit, default=100, metavar="COUNT", help="at most this many (100)")
     exporting.add_argument("--format", choices=["json", "markdown", "html"], default="json")
     exporting.add_argument("-o", "--output", type=Path, metavar="FILE", help="write to this new file, not to stdout")
     importing.add_argument("file", type=Path, metavar="FILE", help="a JSON export; - is standard input")
@@ -55,7 +55,7 @@ def days(text: str) -> float:
     return number
 
 
-def how_many(text: str) -> int:
+def limit(text: str) -> int:
     if (number := int(text)) < 0:
         raise ValueError(text)
     return min(number, 2**31)

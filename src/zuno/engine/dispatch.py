@@ -81,6 +81,8 @@ class Dispatcher:
             attempt.output = self._clipped(_failure(call, error))
         else:
             attempt.task = asyncio.create_task(self._run(attempt, tool, proposal))
+            # Where the database fails several calls, only the first is awaited, and asyncio would print the others.
+            attempt.task.add_done_callback(lambda task: task.cancelled() or task.exception())
 
     async def _run(self, attempt: _Attempt, tool: Tool[Any], proposal: Proposal) -> None:
         async with nullcontext() if tool.effect == "delegating" else self._width:  # delegation has its own limit
