@@ -11,7 +11,7 @@ from zuno.system.confinement import Confinement
 from zuno.system.output import OutputLimits
 from zuno.system.sandbox import Command, Sandbox, backends, runner
 
-BACKENDS = {kind.name: kind for kind in (backends.Namespaces, backends.Bubblewrap, backends.Landlock)}
+BACKENDS = {kind.name: kind for kind in backends.CANDIDATES}
 
 
 class Box:

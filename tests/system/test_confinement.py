@@ -43,6 +43,8 @@ def test_configured_paths_and_the_target_of_a_linked_name_are_protected(tmp_path
         HOME / ".ssh/id",
         HOME / ".SSH/id",
         DATA / "auth.json",
+        f"/System/Volumes/Data{HOME}/.ssh/id",
+        "/.vol/16777220/4242",
         "/proc/4242/environ",
         "/proc/1/task/1/mem",
         "/dev/sda",

@@ -6,12 +6,13 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from support.platforms import linux_only
 
 from zuno.core.errors import ToolError
 from zuno.system.files import replace_files
 from zuno.system.sandbox import SandboxUnavailable
-from zuno.system.sandbox.seatbelt import command_prefix
 
+pytestmark = linux_only
 confined = pytest.mark.parametrize("box", ["namespaces", "bubblewrap", "landlock"], indirect=True)
 mounted = pytest.mark.parametrize("box", ["namespaces", "bubblewrap"], indirect=True)
 
@@ -184,12 +185,3 @@ async def test_python_has_its_pools_and_terminals(box):
 async def test_npm_runs_tests_with_a_private_cache(box):
     (box.root / "package.json").write_text('{"scripts": {"test": "echo $npm_config_cache"}}')
     assert str(box.home / ".cache/zuno/sandbox") in await box.out("npm test")
-
-
-def test_a_seatbelt_profile_holds_no_path_as_text():
-    odd = '/work/") (allow default'
-    rules = ((f"{odd}/a", "pin", 0), (odd, "write", 1), (f"{odd}/a/.git", "read", 2))
-    _, _, profile, *parameters = command_prefix((rules, False, "/temp", None))
-    assert "/work" not in profile
-    assert profile.count("(") == profile.count(")")
-    assert parameters[1::2] == ["TEMP=/temp", f"P0={odd}", f"P1={odd}/a/.git", f"P2={odd}/a"]

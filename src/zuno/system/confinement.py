@@ -50,12 +50,12 @@ class Confinement(Struct, frozen=True, kw_only=True):
         name = str(path)
         if _exposes_the_machine(name):
             return f"{path} is a device or the state of a process, which may hold credentials"
-        folded = name.casefold()  # many filesystems ignore case
+        folded = fold(name)
         if not folded.startswith(hidden := _folded(self.hidden)):
             return None
         opened = [str(place) for place in (*self.roots, *self.readable) if within(name, str(place))]
         for place in hidden:
-            if within(folded, place) and not any(within(opening.casefold(), place) for opening in opened):
+            if within(folded, place) and not any(within(fold(opening), place) for opening in opened):
                 return f"{path} is in a place that holds credentials or private data"
         return None
 
@@ -65,17 +65,17 @@ class Confinement(Struct, frozen=True, kw_only=True):
             return None
         if self.mode == "read-only":
             return f"{path} cannot be changed: the sandbox is read-only"
-        folded = str(path).casefold()
+        folded = fold(str(path))
         protected = list(map(str, self.protected))
         for root in map(str, self.roots):
-            if within(folded, root.casefold()):
-                for name in folded.removeprefix(root.casefold()).split("/"):
+            if within(folded, fold(root)):
+                for name in folded.removeprefix(fold(root)).split("/"):
                     if name in PROTECTED_NAMES:
                         return f"{path} is protected: {name} is read-only in the sandbox"
             links = filter(os.path.islink, (f"{root}/{name}" for name in PROTECTED_NAMES))
             protected += map(os.path.realpath, links)
         for place in protected:
-            if within(folded, place.casefold()):
+            if within(folded, fold(place)):
                 return f"{path} is protected: {place} is read-only in the sandbox"
         return self.why_unreadable(path)
 
@@ -90,13 +90,20 @@ def _credentials(home: Path) -> tuple[str, ...]:
     return tuple(os.path.realpath(f"{home}/{name}") for name in CREDENTIALS)  # dotfile managers make them links
 
 
+def fold(path: str) -> str:
+    """Many filesystems ignore case, and macOS has a second path to each user's file, which is no link."""
+    return path.casefold().removeprefix("/system/volumes/data") or "/"
+
+
 @cache
 def _folded(places: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(map(str.casefold, places))
+    return tuple(map(fold, places))
 
 
 def _exposes_the_machine(path: str) -> bool:
     top, entry, *_ = f"{path}//".split("/")[1:]
     if top == "proc":
         return entry.isdigit() or entry in ("", "self", "thread-self", "kcore", "keys")
+    if top.casefold() in (".vol", ".nofollow", ".resolve"):  # macOS reaches any file through these
+        return True
     return top == "dev" and entry not in ("null", "shm")

@@ -16,7 +16,7 @@ from typing import BinaryIO
 from msgspec import Struct
 
 from zuno.core.errors import ZunoError
-from zuno.system.spawner import View
+from zuno.system.spawner import LINUX, View
 
 GRACE_SECONDS = 0.5  # between asking a tree to end and killing it
 _BOOT = "import sys; sys.path.append(sys.argv[1]); from spawner.main import main; main(sys.argv[2])"
@@ -70,6 +70,8 @@ class Spawner:
         try:
             with suppress(ConnectionError), theirs:  # `Child.wait` then says what became of the spawner
                 await self._send([theirs.fileno(), *streams])
+                if not LINUX:  # macOS may discard a socket that is closed while it is on its way
+                    await self._arrival(ours)
                 theirs.close()
                 await asyncio.get_running_loop().sock_sendall(ours, len(request).to_bytes(4) + request)
         except BaseException:
@@ -91,6 +93,13 @@ class Spawner:
                 break
             await asyncio.sleep(0.001)
         return self._last_words.decode(errors="replace").strip().rpartition("\n")[2] or "the spawner has ended"
+
+    async def _arrival(self, channel: socket.socket) -> None:
+        while self.alive:
+            with suppress(BlockingIOError):
+                channel.recv(1)
+                return
+            await asyncio.sleep(0.001)
 
     async def _send(self, descriptors: list[int]) -> None:
         while True:

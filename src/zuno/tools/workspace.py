@@ -13,7 +13,7 @@ from msgspec import Struct, structs
 
 from zuno.core.errors import ToolError
 from zuno.core.permissions import Need
-from zuno.system.confinement import PROTECTED_NAMES, Confinement, within
+from zuno.system.confinement import PROTECTED_NAMES, Confinement, fold, within
 from zuno.system.output import OutputLimits
 from zuno.tools.attachments import Attachments
 
@@ -97,8 +97,8 @@ class Workspace(Struct, frozen=True):
 
     def revealed_below(self, folder: Path) -> Callable[[str], bool]:
         """A test of whether a path under a readable folder may be named. It costs nothing where no place is hidden."""
-        bounds, top = self.confinement, str(folder).casefold()
-        if top == "/" or any(within(place.casefold(), top) for place in bounds.hidden):
+        bounds, top = self.confinement, fold(str(folder))
+        if top == "/" or any(within(fold(place), top) for place in bounds.hidden):
             return lambda path: bounds.why_unreadable(Path(path)) is None
         return bool
 

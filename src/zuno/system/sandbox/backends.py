@@ -25,7 +25,7 @@ class Backend:
     def new_spawner(self, plan: Plan | None) -> Spawner:
         return Spawner(self.name)
 
-    def prefix(self, plan: Plan) -> list[str]:
+    def prefix(self, plan: Plan, terminal: int | None) -> list[str]:
         return []
 
     def gaps(self, network: bool) -> list[str]:
@@ -88,10 +88,10 @@ class Seatbelt(Backend):
     def new_spawner(self, plan: Plan | None) -> Spawner:
         return Spawner()
 
-    def prefix(self, plan: Plan) -> list[str]:
+    def prefix(self, plan: Plan, terminal: int | None) -> list[str]:
         from zuno.system.sandbox.seatbelt import command_prefix
 
-        return command_prefix(plan.view)
+        return command_prefix(plan.view, None if terminal is None else os.ttyname(terminal))
 
     def gaps(self, network: bool) -> list[str]:
         gaps = ["/tmp is read-only: commands must use $TMPDIR.", "A process that detaches itself can outlive Zuno."]

@@ -59,6 +59,7 @@ def confined(env: Mapping[str, str], *, home: str, caches: str, temp: str, netwo
     go_modules = env.get("GOMODCACHE") or f"{(env.get('GOPATH') or f'{home}/go').split(':')[0]}/pkg/mod"
     if not os.path.isdir(go_modules):
         kept |= {"GOPATH": f"{caches}/go", "GOMODCACHE": f"{caches}/go/pkg/mod"}
+    kept["TMPPREFIX"] = f"{temp}/zsh"  # for zsh's here-documents
     return kept | dict.fromkeys(("TMPDIR", "TMP", "TEMP"), temp)
 
 

@@ -198,7 +198,7 @@ class Group:
         limits: OutputLimits,
     ) -> tuple[Exit, Child | None]:
         """Also returns the child, still open, if it is a Git command that left a process behind."""
-        argv = [*(backend.prefix(plan) if plan else ()), *shell, command.script]
+        argv = [*shell, command.script]
         output = BoundedOutput(limits)
         sink = command.tap.sink if command.tap else output.write
         pty = None
@@ -211,9 +211,9 @@ class Group:
         pipe.ended.add_done_callback(lambda _: self._pipes.discard(pipe))
         child = lingering = None
         try:
-            view = plan.view if plan else None
+            view, prefix = (plan.view, backend.prefix(plan, pty.inlet if pty else None)) if plan else (None, [])
             streams = [pipe.inlet] * (3 if pty else 2)
-            child = await self._spawner(backend, plan).start(argv, env, command.cwd, streams, view)
+            child = await self._spawner(backend, plan).start([*prefix, *argv], env, command.cwd, streams, view)
             pipe.close_inlet()
             if command.tap:
                 await child.signal(0)  # raises if it could not be started

@@ -139,5 +139,7 @@ def _validate(command: Command, confinement: Confinement) -> None:
 
 def _default_shell(env: dict[str, str]) -> str:
     """Bash, whose syntax the permission rules read, whatever the user's login shell is."""
-    folders = ("/bin", *(folder for folder in env.get("PATH", "").split(":") if folder.startswith("/")))
+    # The one that comes with macOS is from 2007, and misreads an apostrophe in `$(cat <<EOF ...)`.
+    newer = ("/opt/homebrew/bin", "/usr/local/bin") if sys.platform == "darwin" else ()
+    folders = (*newer, "/bin", *(folder for folder in env.get("PATH", "").split(":") if folder.startswith("/")))
     return next((path for folder in folders if os.access(path := f"{folder}/bash", os.X_OK)), "/bin/sh")

@@ -20,6 +20,8 @@ _ONLINE = """(allow network-bind network-inbound (local ip "*:*"))
 (allow system-socket (socket-domain AF_SYSTEM) (socket-domain AF_ROUTE))
 (allow mach-lookup (global-name "com.apple.trustd.agent") (global-name "com.apple.SystemConfiguration.configd")
   (global-name "com.apple.SystemConfiguration.DNSConfiguration"))"""
+# It was opened outside the sandbox, and so lacks the extension that a command's own terminals have.
+_TERMINAL = '(allow file-write-data file-ioctl (literal (param "TERMINAL")) (literal "/dev/tty"))'
 _RULES = {
     "write": "(allow file-read* file-write* (subpath {path}))\n(deny file-write-unlink (literal {path}))",
     "read": "(allow file-read* (subpath {path}))\n(deny file-write* (subpath {path}))",
@@ -29,10 +31,13 @@ _RULES = {
 }
 
 
-def command_prefix(view: View) -> list[str]:
+def command_prefix(view: View, terminal: str | None) -> list[str]:
     """Paths are passed as parameters, so none can be read as part of the profile."""
     rules, network, temp, _ = view
     lines, parameters = [_BASE, _ONLINE if network else _OFFLINE], ["-D", f"TEMP={temp}"]
+    if terminal:
+        lines.append(_TERMINAL)
+        parameters += ["-D", f"TERMINAL={terminal}"]
     for number, (path, access, _) in enumerate(sorted(rules, key=lambda rule: rule[1] == "pin")):
         lines.append(_RULES[access].format(path=f'(param "P{number}")'))
         parameters += ["-D", f"P{number}={path}"]

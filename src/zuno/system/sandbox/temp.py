@@ -20,6 +20,8 @@ _NAME = r"[\w.+@-]{1,255}"
 def folder_of(env: Mapping[str, str], group: str) -> str:
     base = env.get("TMPDIR", "")
     base = os.path.realpath(base if base.startswith("/") and os.path.isdir(base) else "/tmp")
+    if base.startswith("/private/var/folders/"):  # macOS's default, which alone is 56 bytes long
+        base = "/private/tmp"
     # Short, because the path of a Unix socket inside it may have only about 100 bytes.
     return os.path.join(base, f"zuno-{os.geteuid()}", f"{zlib.crc32(group.encode()):08x}")
 

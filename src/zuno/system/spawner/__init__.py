@@ -2,12 +2,15 @@
 
 It runs as `python -I -S` and the first command waits for it, so it imports little, and nothing from Zuno.
 `zuno.system.process` is its client. A request is a byte on standard input that carries descriptors: a channel, and
-the child's streams. On the channel comes a marshalled `(argv, env, cwd, view)`, and then:
+the child's streams. Except on Linux, a newline on the channel confirms that they have arrived. From Zuno then comes a
+marshalled `(argv, env, cwd, view)`, and after that:
 
     from Zuno   a byte: send this signal to the child's whole tree      answer: `left <processes>`
     from Zuno   end of file: kill the tree, unless the child has exited
     to Zuno     `exit <code>`, or `error <text>` if it could not be started
 """
+
+import sys
 
 # (path, access, inode), parents first. Access is "write", "read", "hide", "pin" for a folder that may not be moved, or
 # the path of another file, to which this one is then a link.
@@ -15,6 +18,7 @@ Rule = tuple[str, str, int]
 # What a confined child may touch: (rules, network, temp folder, entries of the host's /tmp that keep their place).
 View = tuple[tuple[Rule, ...], bool, str, tuple[str, ...] | None]
 
+LINUX = sys.platform == "linux"
 HOST_TMP = "/dev/.host-tmp"  # where the host's /tmp can be read when a private one covers it
 DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
 STALE = "a mount has been lost"  # the error of a spawner that cannot rebuild its view

@@ -2,11 +2,11 @@
 
 import os
 import resource
-import sys
+
+from . import LINUX
 
 Launch = tuple[list[str], dict[str, str], str, list[int]]  # argv, env, cwd, streams
 
-LINUX = sys.platform == "linux"
 IGNORED_SIGNALS = (1, 2, 13, 15)  # HUP, INT, PIPE and TERM: only the end of Zuno ends the spawner
 _SIGXFSZ = 25  # Python ignores it too
 # Linux no longer enforces this limit, but it is inherited through setsid, exec and the loss of a parent.

@@ -7,7 +7,7 @@ import os
 import select
 import sys
 
-from . import children
+from . import LINUX, children
 
 _SIGKILL = 9
 
@@ -62,6 +62,8 @@ class _Server:
         channel, *streams = memoryview(attached[0][2]).cast("i")
         for descriptor in (channel, *streams):
             os.set_inheritable(descriptor, False)
+        if not LINUX:
+            _tell(channel, "")
         try:
             argv, env, cwd, view = marshal.loads(_read(channel, int.from_bytes(_read(channel, 4))))
             self._mark += 1
@@ -89,7 +91,7 @@ class _Server:
         if order:
             _tell(channel, "left 0")
         else:
-            if not children.LINUX:
+            if not LINUX:
                 self._lingering = [job for job in (*self._lingering, job) if children.send_signal(-job.pid, 0)]
             del self._jobs[channel]
             self._poll.unregister(channel)
@@ -121,7 +123,7 @@ def _read(channel: int, size: int) -> bytes:
     try:
         while len(data) < size and (part := os.read(channel, size - len(data))):
             data += part
-    except ConnectionError:
+    except OSError:  # Zuno has closed it, which macOS reports in several ways
         pass
     return data
 
@@ -129,7 +131,7 @@ def _read(channel: int, size: int) -> bytes:
 def _tell(channel: int, line: str) -> None:
     try:  # noqa: SIM105  # contextlib is slow to import
         os.write(channel, f"{line}\n".encode(errors="replace"))
-    except ConnectionError:
+    except OSError:  # Zuno has closed it, which macOS reports in several ways
         pass
 
 
@@ -139,7 +141,7 @@ def main(backend: str) -> None:
     for number in children.IGNORED_SIGNALS:
         _signal.signal(number, _signal.SIG_IGN)
     try:
-        if children.LINUX:
+        if LINUX:
             _take_charge(backend)
     except OSError as error:
         sys.exit(str(error))

@@ -1,0 +1,5 @@
+import sys
+
+import pytest
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
