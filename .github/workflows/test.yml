@@ -31,4 +31,9 @@ jobs:
           sudo sysctl --write kernel.apparmor_restrict_unprivileged_userns=0
           sudo apt-get update --quiet
           sudo apt-get install --yes bubblewrap
+      - name: Give the tests the sed that their scripts are written for
+        if: runner.os == 'macOS'
+        run: |
+          brew install gnu-sed
+          echo "$(brew --prefix gnu-sed)/libexec/gnubin" >> "$GITHUB_PATH"
       - run: .ci/run

@@ -6,6 +6,7 @@ import threading
 
 import pytest
 from support.model_server import Answer
+from support.platforms import linux_only
 from support.project import after, said, shell, task, wait_for, write
 
 
@@ -18,6 +19,7 @@ def sleeper(tmp_path):
     return f"sleep 59.{abs(hash(tmp_path)) % 10**8}"
 
 
+@linux_only
 def test_a_killed_call_is_uncertain_and_is_never_replayed(project, sleeper):
     project.script("root", [shell(f"echo ran >> count; setsid {sleeper} & {sleeper}"), write("later")], "recovered")
     process = project.start("run", "--title", "t", "go")

@@ -46,7 +46,7 @@ async def test_every_kind_of_change_is_undone_and_redone_to_the_byte_without_tou
     project.sh("ln -s tool link && git add -A 2>&1 && git commit -qm more && echo dirty >> notes.txt")
     before, git = state(project.root), state(project.root / ".git")
     script = "echo c >> dos.txt; rm -r folder secret; echo f > folder; chmod +x tool; ln -sfn dos.txt link"
-    odd = r"mkdir -p a/b; touch a/b/$'\xe9\n'"
+    odd = r"mkdir -p a/b; touch a/b/$'\xe9\n' || touch a/b/$'\n'"  # macOS allows only UTF-8
     run = await turn(project, shell(script), shell(odd), read(), edit("notes.txt", "41", "42"), write("new/file"))
     changed = state(project.root)
 

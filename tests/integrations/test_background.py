@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from support.model_server import Call
+from support.platforms import linux_only
 from support.project import begin, finish, said, shell, task, until, wait_for
 
 from zuno.core.events import TurnStarted
@@ -95,6 +96,7 @@ async def test_an_unattended_run_waits_for_a_command_that_has_a_timeout(project,
     assert "passed" in reports(run)[0]
 
 
+@linux_only
 async def test_a_timeout_ends_the_whole_tree_and_is_reported(project, server):
     project.script("root", start(f"echo up; setsid {server} &", timeout=300), "later", "seen")
     run = await project.run()
@@ -102,6 +104,7 @@ async def test_a_timeout_ends_the_whole_tree_and_is_reported(project, server):
     assert not running(server)
 
 
+@linux_only
 async def test_a_server_does_not_hold_up_an_unattended_run_and_everyone_is_told(project, server, impatient):
     project.script("root", start(server), "done")
     run = await project.run()
@@ -121,6 +124,7 @@ async def test_a_turn_that_is_held_open_can_be_interrupted(project, server):
         assert (await finish(host, session)).end.status == "interrupted"
 
 
+@linux_only
 async def test_cancel_ends_what_the_command_left_holding_its_output(project, server):
     project.script("root", start(f"echo up; setsid {server} &"), once(lambda: running(server), bg("cancel")), "done")
     async with project.open(attended=True) as host:
@@ -130,6 +134,7 @@ async def test_cancel_ends_what_the_command_left_holding_its_output(project, ser
     assert not reports(run)
 
 
+@linux_only
 def test_after_a_kill_nothing_runs_and_the_model_is_told_once(project, server):
     project.script(
         "root", start(f"echo begun; {server}"), shell(f"echo hi; {server}", terminal=True), bg("wait"), "done"
@@ -145,6 +150,7 @@ def test_after_a_kill_nothing_runs_and_the_model_is_told_once(project, server):
     assert "<output>\nbegun" in heard
 
 
+@linux_only
 async def test_a_childs_commands_are_its_own_and_end_with_its_job(project, server, impatient):
     def pry(_):
         theirs = re.search(r"Started (bg_\w+)", str(project.sent("fixer")[-1].body))[1]

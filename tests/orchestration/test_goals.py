@@ -127,7 +127,7 @@ async def test_staleness_is_noticed_however_the_files_are_tracked(project, setti
 
 
 async def test_a_check_that_rewrites_its_own_log_counts_on_its_second_run(project):
-    check = shell("test -f notes.txt && date +%N > notes.txt")
+    check = shell("test -f notes.txt && od -N8 /dev/urandom > notes.txt")
     goal, run = await pursue(project, check, check, complete, "Done.")
     assert "run it once more" in run.results[0].text
     assert goal.status == "complete"

@@ -7,12 +7,12 @@ import sys
 
 import pytest
 from support.model_server import Answer, ModelServer
+from support.platforms import linux_only
 
 from zuno.core.errors import Fault, ProviderError
 from zuno.providers.client import Providers
 
-ELSEWHERE = "127.0.0.2"  # on this machine, but not exempt from proxies
-needs_second_address = pytest.mark.skipif(sys.platform != "linux", reason="only Linux answers on 127.0.0.2")
+ELSEWHERE = "127.0.0.2"  # on Linux, this machine, but not exempt from proxies
 
 
 async def until(condition):
@@ -129,7 +129,7 @@ async def test_the_key_headers_and_query_go_where_the_service_expects_them(lab, 
     assert request.path == f"/v1/{paths.get(surface, surface)}?api-version=1{'&alt=sse' * (surface == 'gemini')}"
 
 
-@needs_second_address
+@linux_only
 @pytest.mark.parametrize(
     ("env", "proxied"),
     [
@@ -157,7 +157,7 @@ async def test_a_model_on_this_machine_is_not_reached_through_a_proxy(lab, proxy
     assert ((await lab.ask(lab.model())).text, heads) == ("Done.", [])
 
 
-@needs_second_address
+@linux_only
 async def test_tls_is_tunnelled_and_trusts_the_named_certificates(lab, proxy, secure_server):
     (address, heads), (url, certificate) = proxy, secure_server
     lab.providers = Providers({"HTTPS_PROXY": f"http://me:pw@{address}", "SSL_CERT_FILE": certificate})
@@ -167,7 +167,7 @@ async def test_tls_is_tunnelled_and_trusts_the_named_certificates(lab, proxy, se
     assert lab.key not in heads[0]
 
 
-@needs_second_address
+@linux_only
 async def test_an_unknown_certificate_is_refused_even_after_a_plain_request(lab, secure_server):
     await lab.ask(lab.model())
     with pytest.raises(ProviderError, match=r"not trusted.*SSL_CERT_FILE") as raised:

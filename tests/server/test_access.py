@@ -1,11 +1,10 @@
 import re
 import signal
-import sys
 import time
 from pathlib import Path
 
 import httpx2
-import pytest
+from support.platforms import linux_only
 from support.project import shell
 
 from zuno.server.access import GUESSES_A_MINUTE, Access
@@ -107,7 +106,7 @@ def test_without_a_chosen_password_only_loopback_is_served(project):
     assert "set ZUNO_SERVER_PASSWORD" in project.zuno("serve", status=2).stderr
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@linux_only
 def test_the_password_reaches_no_command_process_list_or_log(project):
     secret = project.env["ZUNO_SERVER_PASSWORD"] = "chosen-by-the-user"
     project.env["ZUNO_SERVER_USERNAME"] = "ada"

@@ -2,9 +2,9 @@ import asyncio
 import os
 import random
 import subprocess
-import sys
 
 import pytest
+from support.platforms import linux_only
 
 from zuno.system.snapshots import scan, watch
 from zuno.system.snapshots.following import Follower
@@ -59,6 +59,7 @@ async def tree(tmp_path):
     await tree.follower.close()
 
 
+@linux_only
 @pytest.mark.parametrize("seed", range(2))
 async def test_following_a_tree_finds_what_scanning_it_does(tree, seed):
     chance = random.Random(seed)
@@ -69,7 +70,7 @@ async def test_following_a_tree_finds_what_scanning_it_does(tree, seed):
         await tree.agrees_with_a_scan()
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux gives notices")
+@linux_only
 async def test_once_a_tree_is_watched_an_edit_needs_no_git_and_no_look_at_other_files(tree, monkeypatch):
     await asyncio.sleep(0.03)  # files that are newer than this are looked at again
     await tree.follow()
@@ -84,7 +85,7 @@ async def test_a_write_through_another_name_of_a_file_is_seen(tree):
         await tree.agrees_with_a_scan()
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux gives notices")
+@linux_only
 async def test_no_change_is_missed_when_notices_overflow(tree):
     with open("/proc/sys/fs/inotify/max_queued_events") as limit:
         for number in range(min(int(limit.read()), 100_000) + 1):

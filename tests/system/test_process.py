@@ -3,6 +3,7 @@ import os
 import subprocess
 
 import pytest
+from support.platforms import linux_only
 
 from zuno.system.git import git
 from zuno.system.process import Completed, SpawnError, capture
@@ -22,6 +23,7 @@ async def test_a_missing_program_or_folder_is_named(tmp_path):
         await capture(["true"], cwd=tmp_path / "gone")
 
 
+@linux_only
 async def test_cancelling_kills_the_helper_and_what_it_detached(tmp_path, sleeper):
     task = asyncio.create_task(capture(["sh", "-c", f"(setsid {sleeper} &); {sleeper}"], cwd=tmp_path))
     assert await sleeper.reaches(2)

@@ -1,7 +1,9 @@
 import asyncio
 
 import pytest
+from support.platforms import linux_only
 
+pytestmark = linux_only
 confined = pytest.mark.parametrize("box", ["namespaces", "bubblewrap", "landlock"], indirect=True)
 mounted = pytest.mark.parametrize("box", ["namespaces", "bubblewrap"], indirect=True)
 COMMIT = "echo more >> notes && git commit -qam more"

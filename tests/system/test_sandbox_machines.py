@@ -9,10 +9,12 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from support.platforms import linux_only
 
 from zuno.system import spawner
 from zuno.system.spawner import landlock
 
+pytestmark = linux_only
 NOBODY = 65534
 MACHINE = """
 import asyncio, json, os, shutil, sys, tempfile
@@ -77,7 +79,7 @@ def test_the_unconfined_fallback_warns_once_and_never_serves_a_read_only_agent(t
     assert ["unconfined" in warning for warning in report["warnings"]] == [True]
 
 
-@pytest.mark.skipif(landlock.version() < landlock.TRUNCATION, reason="needs Landlock")
+@pytest.mark.skipif(not spawner.LINUX or landlock.version() < landlock.TRUNCATION, reason="needs Landlock")
 def test_landlock_serves_where_namespaces_are_blocked(tmp_path):
     report = on_machine(tmp_path, blocked=["unshare", "mount"])
     assert (report["backend"], len(report["warnings"])) == ("landlock", 1)

@@ -5,11 +5,13 @@ import tracemalloc
 from pathlib import Path
 
 import pytest
+from support.platforms import linux_only
 
 from zuno.core.errors import ToolError
 from zuno.system.output import MAX_SPILL_BYTES
 from zuno.system.sandbox import Exit
 
+pytestmark = linux_only
 everywhere = pytest.mark.parametrize("box", ["namespaces", "bubblewrap", "landlock", "native"], indirect=True)
 SERVER = f"{sys.executable} -m http.server --bind 127.0.0.1 4812"
 FETCH = "exec 3<>/dev/tcp/127.0.0.1/4812 && printf 'GET /notes HTTP/1.0\\r\\n\\r\\n' >&3 && tail -1 <&3"

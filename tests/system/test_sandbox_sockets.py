@@ -7,9 +7,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.platforms import linux_only
 
 from zuno.system import process, spawner
 
+pytestmark = linux_only
 MACHINES = [("this", "namespaces"), ("6.8", "namespaces"), ("6.8", "bubblewrap"), ("6.8", "landlock")]
 machines = pytest.mark.parametrize(("kernel", "box"), MACHINES, indirect=True)
 OWN = """

@@ -3,6 +3,7 @@ import os
 import sys
 
 import pytest
+from support.platforms import linux_only
 
 from zuno.system.process import SpawnError
 from zuno.system.terminal import REPLAY_BYTES, Terminal
@@ -30,6 +31,7 @@ async def shows(terminal, wanted):
     return False
 
 
+@linux_only
 async def test_a_shell_has_its_size_job_control_and_exit_code(open_terminal, sleeper):
     terminal = await open_terminal("bash", "--norc", columns=100, rows=30)
     await terminal.write(b"stty size\r")
@@ -64,6 +66,7 @@ async def test_a_large_paste_arrives_whole(open_terminal):
     assert await shows(terminal, b"300000")
 
 
+@linux_only
 @pytest.mark.parametrize("ending", ["close", "exit"])
 async def test_nothing_that_it_started_outlives_it(open_terminal, sleeper, ending):
     terminal = await open_terminal("sh", "-c", f"trap '' HUP TERM; setsid {sleeper} & read _")
@@ -73,6 +76,7 @@ async def test_nothing_that_it_started_outlives_it(open_terminal, sleeper, endin
     assert (terminal.running, sleeper.count()) == (False, 0)
 
 
+@linux_only
 async def test_nothing_outlives_a_killed_owner(sleeper):
     program = f"""import asyncio, os, pathlib
 from zuno.system.terminal import Terminal
@@ -95,6 +99,7 @@ async def test_a_missing_folder_or_program_is_named(open_terminal, tmp_path):
     assert await shows(await open_terminal("no-such-program"), b"no-such-program: No such file")
 
 
+@linux_only
 @pytest.mark.parametrize("box", ["namespaces", "bubblewrap", "landlock", "native"], indirect=True)
 async def test_a_confined_command_can_have_a_terminal(box):
     assert (

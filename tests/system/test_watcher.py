@@ -4,6 +4,7 @@ import random
 import shutil
 
 import pytest
+from support.platforms import linux_only
 from support.project import until
 
 from zuno.system import watcher as watching
@@ -75,6 +76,7 @@ async def test_a_folder_that_is_moved_or_made_anew_is_still_followed(tree):
     assert await tree.changes() == {"lib/b": "changed", "src/b": "changed"}
 
 
+@linux_only
 async def test_names_that_are_not_utf_8_do_not_stop_it(tree):
     name = os.fsdecode(b"caf\xe9")
     for path in (name, f"{name}-folder/a", "after"):

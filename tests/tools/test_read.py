@@ -1,10 +1,10 @@
 import os
 import random
 import re
-import sys
 import tracemalloc
 
 import pytest
+from support.platforms import linux_only
 
 from zuno.core.errors import ToolError
 from zuno.tools import read
@@ -112,7 +112,7 @@ async def test_a_link_planted_after_the_call_was_judged_is_not_followed(user, pr
         await proposal.run()
 
 
-@pytest.mark.skipif(sys.platform == "darwin", reason="macOS allows only UTF-8 names")
+@linux_only
 async def test_a_name_that_is_not_utf8_can_be_used_as_it_is_shown(user):
     path = user.put(os.fsdecode(b"caf\xe9.txt"), b"caf\xe9 au lait\n")
     name = await user.read(".")

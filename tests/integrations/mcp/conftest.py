@@ -1,6 +1,6 @@
 import json
+import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from integrations.mcp import peer
@@ -31,10 +31,8 @@ class Local:
 
 
 def _is_alive(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    except OSError:
-        return False
+    state = subprocess.run(["ps", "-o", "state=", "-p", str(pid)], capture_output=True, text=True).stdout
+    return state.strip()[:1] not in ("", "Z")
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ import pytest
 from integrations.mcp import peer
 from integrations.mcp.peer import tool
 from support.model_server import Answer, Call
+from support.platforms import linux_only
 from support.project import KEY, after, begin, finish, task, until, wait_for
 
 
@@ -22,6 +23,7 @@ from support.project import KEY, after, begin, finish, task, until, wait_for
         ("endless", "over 32 MiB"),
     ],
 )
+@linux_only
 async def test_a_server_that_breaks_mid_call_costs_one_error_and_the_next_use_reconnects(project, local, how, says):
     server = local(tools=[tool(how), tool("echo")], daemon=True)
     server.config["timeout"] = 1000 if how == "hang" else 20_000
@@ -75,6 +77,7 @@ async def test_servers_that_cannot_start_delay_one_turn_and_spare_the_others(pro
     assert "nowhere" in lost
 
 
+@linux_only
 async def test_twenty_children_share_one_process_which_ends_with_the_host(project, local):
     server = local(daemon=True)
     project.script("root", [task("general", f"Part {number}") for number in range(20)], "done")
@@ -84,6 +87,7 @@ async def test_twenty_children_share_one_process_which_ends_with_the_host(projec
     assert not server.running
 
 
+@linux_only
 def test_nothing_outlives_a_killed_zuno(project, local):
     server = local(daemon=True)
     project.script("root", Answer("…", hang=True))
