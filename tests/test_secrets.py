@@ -7,11 +7,11 @@ import base64
 import json
 import re
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import httpx2
 import pytest
+from support.loopback import serving
 from support.model_server import Call
 
 from zuno.core.errors import ConfigError
@@ -53,17 +53,12 @@ class Parrot(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(b"Be brief.")
 
-    def log_message(self, *_):
-        pass
-
 
 @pytest.fixture
 def parrot():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Parrot) as server:
+    with serving(Parrot) as server:
         server.bodies = []
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
-        server.shutdown()
 
 
 @pytest.fixture

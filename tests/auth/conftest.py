@@ -1,19 +1,16 @@
 import base64
 import hashlib
 import json
-import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import pytest
+from support.loopback import running
 from support.model_server import Answer
 
 
 class Handler(BaseHTTPRequestHandler):
-    def log_message(self, *_):
-        pass
-
     def do_POST(self):
         body = self.rfile.read(int(self.headers["content-length"])).decode()
         fields = json.loads(body) if "json" in self.headers["content-type"] else dict(parse_qsl(body))
@@ -74,10 +71,8 @@ class Issuer(ThreadingHTTPServer):
 
 @pytest.fixture
 def issuer():
-    with Issuer() as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    with running(Issuer()) as server:
         yield server
-        server.shutdown()
 
 
 @pytest.fixture

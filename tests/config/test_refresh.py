@@ -1,17 +1,14 @@
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import pytest
+from support.loopback import serving
 
 MODEL = {"name": "M", "tool_call": True, "reasoning": False, "limit": {"context": 50_000, "output": 1000}}
 MODEL |= {"modalities": {"input": ["text"], "output": ["text"]}}
 
 
 class Handler(BaseHTTPRequestHandler):
-    def log_message(self, *_):
-        pass
-
     def do_GET(self):
         status, body, missing = self.server.answer
         self.send_response(status)
@@ -22,11 +19,9 @@ class Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def publish(project):
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    with serving(Handler) as server:
         project.env["ZUNO_MODELS_URL"] = f"http://127.0.0.1:{server.server_port}/api.json"
         yield lambda body, status=200, missing=0: setattr(server, "answer", (status, body, missing))
-        server.shutdown()
 
 
 def catalog(project, **providers):

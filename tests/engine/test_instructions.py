@@ -1,7 +1,7 @@
-import threading
 from functools import partial
-from http.server import HTTPServer, SimpleHTTPRequestHandler
+from http.server import SimpleHTTPRequestHandler
 
+from support.loopback import serving
 from support.project import read, said, task
 
 from zuno.core.events import TurnEnded
@@ -52,13 +52,11 @@ async def test_an_unreadable_file_fails_the_turn_by_name(project):
 
 async def test_a_url_is_fetched_and_a_failed_one_only_warns(project):
     project.write("site/rules.md", "REMOTE")
-    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=project.root / "site")) as site:
-        threading.Thread(target=site.serve_forever, args=(0.01,), daemon=True).start()
+    with serving(partial(SimpleHTTPRequestHandler, directory=project.root / "site")) as site:
         project.config["instructions"] = [
             f"http://127.0.0.1:{site.server_port}/{name}.md" for name in ("rules", "gone")
         ]
         run = await project.run()
-        site.shutdown()
     assert "REMOTE" in project.sent("root")[0].system
     assert "gone.md" in run.notices
 

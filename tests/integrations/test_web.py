@@ -9,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from ipaddress import ip_address
 
 import pytest
+from support.loopback import running
 from support.model_server import Call
 from support.project import task
 
@@ -21,9 +22,6 @@ PAGE = """<!doctype html><title>Guide</title><script>track()</script><nav>Menu</
 
 
 class Handler(BaseHTTPRequestHandler):
-    def log_message(self, *_):
-        pass
-
     def do_GET(self):
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.requests.append(self)
@@ -56,11 +54,9 @@ def site(project, monkeypatch):
     monkeypatch.setattr(addresses, "resolve", resolve)
     project.config["webfetch"] = {"allow_private": ["docs.test", "cdn.test"]}
     project.config["web_search"] = {"url": server.url("/mcp", "127.0.0.1")}
-    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    yield server
-    server.over.set()
-    server.shutdown()
-    server.server_close()
+    with running(server):
+        yield server
+        server.over.set()
 
 
 async def fetch(project, *urls, **more):

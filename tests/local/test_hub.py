@@ -4,14 +4,14 @@ import asyncio
 import hashlib
 import json
 import random
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from importlib.util import find_spec
 from math import prod
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
 import pytest
+from support.loopback import serving
 
 from zuno.core.errors import ZunoError
 
@@ -22,9 +22,6 @@ WEIGHTS = random.Random(1).randbytes(12 * MB)
 
 
 class Hub(BaseHTTPRequestHandler):
-    def log_message(self, *_):
-        pass
-
     def do_GET(self):
         hub, name = self.server, self.path.rpartition("/")[2]
         hub.requests.append((self.command, name, self.headers["Range"]))
@@ -46,13 +43,11 @@ class Hub(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def hub():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+    with serving(Hub) as server:
         server.files = {"m-Q4_K_M.gguf": WEIGHTS, "m-Q8_0.gguf": b"other"}
         server.requests, server.digest, server.stall_at = [], None, None
         server.env = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}"}
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         yield server
-        server.shutdown()
 
 
 def downloads(hub):

@@ -6,13 +6,13 @@ import hmac
 import json
 import os
 import re
-import threading
 from datetime import UTC, datetime, timedelta
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qs, quote
 
 import pytest
 from msgspec.structs import replace
+from support.loopback import serving
 from support.model_server import Answer
 from support.project import read, task, until
 
@@ -86,19 +86,14 @@ def google_login(home):
             self.end_headers()
             self.wfile.write(json.dumps({"access_token": f"token-{len(grants)}", "expires_in": 3600}).encode())
 
-        def log_message(self, *_):
-            pass
-
     key = rsa.generate_private_key(65537, 2048).private_bytes(
         pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption()
     )
-    with HTTPServer(("127.0.0.1", 0), Tokens) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    with serving(Tokens) as server:
         account = {"type": "service_account", "client_email": "zuno@lab.example", "private_key": key.decode()}
         account |= {"token_uri": f"http://127.0.0.1:{server.server_port}/token", "project_id": "lab"}
         (home / "account.json").write_text(json.dumps(account))
         yield grants
-        server.shutdown()
 
 
 async def test_many_requests_share_one_lookup_which_neither_blocks_nor_dies_with_its_first_asker(lab, issuer, home):

@@ -176,6 +176,7 @@ class GeminiReader:
     def read(self, events: list[bytes]) -> None:
         for data in events:
             if data == b"[DONE]":
+                self._reply.ended = True
                 break
             chunk = _decode(data)
             if chunk.error:

@@ -39,9 +39,6 @@ class Site(ThreadingHTTPServer):
 
 
 class Handler(BaseHTTPRequestHandler):
-    def log_message(self, *_):
-        pass
-
     def reply(self, status, body=None, **headers):
         self.send_response(status)
         for name, value in {"content-type": "application/json", **headers}.items():
