@@ -3,6 +3,7 @@
 import os
 import random
 import shutil
+import sys
 
 import pytest
 from support.files import numbered, state
@@ -10,10 +11,11 @@ from support.files import numbered, state
 from zuno.system.snapshots.copying import copy_files
 from zuno.system.snapshots.manifest import differences, inverted
 from zuno.system.snapshots.merge import Merge
+from zuno.system.snapshots.moves import Candidates
 from zuno.system.snapshots.objects import Objects
 from zuno.system.snapshots.scan import Scanner
 
-NAMES = ["a", "b", "a/x", "a/y", "b/x/deep", "c d", "é", os.fsdecode(b"\xff\n")]
+NAMES = ["a", "b", "a/x", "a/y", "b/x/deep", "c d", "é", os.fsdecode(b"\xff\n" if sys.platform == "linux" else b"\n")]
 
 
 def clear(root, name):
@@ -87,3 +89,24 @@ async def test_a_merge_is_whole_or_nothing_loses_neither_side_and_can_be_taken_b
     assert (state(parent), undone.conflicts) == (ours, {})
     await Merge(parent, objects, parent).apply(inverted(undone.made), whole=False)
     assert state(parent) == result
+
+
+def test_a_move_is_followed_once_and_only_to_one_clear_match():
+    contents = {"old": b"a\nb\nc\nd", "near": b"a\nb\nc\nx", "half": b"a\nb\nx\ny", "empty": b""}
+    candidates = Candidates({name.encode(): name for name in contents}, contents)
+    assert [candidates.take_most_alike(name) for name in ("empty", "old", "old", "old")] == [
+        None,
+        b"old",
+        b"near",
+        None,
+    ]
+    assert Candidates({b"one": "old", b"twin": "old"}, contents).take_most_alike("old") is None
+
+
+async def test_a_damaged_copy_gives_way_to_a_new_one(tmp_path):
+    objects = Objects(tmp_path)
+    version = objects.put(0o100644, b"text")
+    next(tmp_path.glob("objects/??/*")).write_bytes(b"")
+    assert await objects.read([version]) == {}
+    objects.put(0o100644, b"text")
+    assert await objects.read([version]) == {version: b"text"}

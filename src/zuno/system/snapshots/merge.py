@@ -6,6 +6,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from zuno.core.events import FileChange
+from zuno.system.snapshots.moves import Candidates
 from zuno.system.snapshots.objects import LINK, MAX_FILE_BYTES, Objects, is_unkept, mode_of, name_of
 from zuno.system.snapshots.writing import look, obstacle, write_all
 
@@ -141,29 +142,20 @@ class Merge:
         result = {change.path: change for change in changes}
         added = {change.path: change.new for change in changes if not change.old and not current[change.path]}
         arrived = {change.path: change.new for change in arrivals if change.path not in result}
+        if any(change.old and change.new and not current[change.path] for change in changes):
+            self._contents |= await self._objects.read(set(arrived.values()) - self._contents.keys())
+        among_added, among_arrived = Candidates(added, self._contents), Candidates(arrived, self._contents)
         for change in changes:
             path, now = change.path, current[change.path]
             if change.old and not change.new and now not in ("", change.old):
-                if target := self._most_alike(change.old, added):
+                if target := among_added.take_most_alike(change.old):
                     try:
-                        both = await self._combine(FileChange(target, change.old, added.pop(target)), now)
+                        both = await self._combine(FileChange(target, change.old, added[target]), now)
                     except _Conflict:
                         continue
                     if not self._marked:
                         result[path], result[target] = FileChange(path, now, ""), FileChange(target, "", both)
-            elif change.old and change.new and not now:
-                self._contents |= await self._objects.read(set(arrived.values()) - self._contents.keys())
-                if target := self._most_alike(change.old, arrived):
-                    del result[path], arrived[target]
-                    result[target] = FileChange(target, change.old, change.new)
+            elif change.old and change.new and not now and (target := among_arrived.take_most_alike(change.old)):
+                del result[path]
+                result[target] = FileChange(target, change.old, change.new)
         return list(result.values())
-
-    def _most_alike(self, version: str, candidates: dict[bytes, str]) -> bytes | None:
-        """The one candidate that shares most of its lines with a version, if that is over half of them."""
-        lines = set(self._contents.get(version, b"").splitlines())
-        scores = {}
-        for path, candidate in candidates.items():
-            other = set(self._contents.get(candidate, b"").splitlines())
-            scores[path] = len(lines & other) / max(len(lines), len(other), 1)
-        best = [path for path, score in scores.items() if score > 0.5 and score == max(scores.values())]
-        return best[0] if len(best) == 1 else None

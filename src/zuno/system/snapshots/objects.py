@@ -67,7 +67,11 @@ class Objects:
             try:
                 with open(self._path(version), "rb") as file:  # noqa: ASYNC230
                     found[version] = zlib.decompress(file.read()).partition(b"\0")[2]
-            except (OSError, zlib.error):
+            except OSError:
+                borrowed.append(version)
+            except zlib.error:  # as after a power cut; left there, it would keep a good copy from being made
+                with suppress(OSError):
+                    os.unlink(self._path(version))
                 borrowed.append(version)
         if borrowed:
             names = "".join(f"{name_of(version)}\n" for version in borrowed).encode()

@@ -1,0 +1,40 @@
+"""Telling where a file has moved, by its lines."""
+
+from collections import Counter
+from collections.abc import Mapping
+from functools import cached_property
+from itertools import chain
+
+
+class Candidates:
+    def __init__(self, versions: Mapping[bytes, str], contents: Mapping[str, bytes]) -> None:
+        """`versions` are those of the new files, by path."""
+        self._versions = versions
+        self._contents = contents
+        self._sizes: dict[bytes, int] = {}  # in different lines, of those that have not been taken
+
+    def take_most_alike(self, version: str) -> bytes | None:
+        """The one that shares most of its lines with a version, if that is over half of them. Each is given once."""
+        lines = self._lines(version)
+        shared = Counter(chain.from_iterable(self._holders.get(line, ()) for line in lines))
+        scores = {path: shared[path] / max(len(lines), self._sizes[path]) for path in shared.keys() & self._sizes}
+        most = max(scores.values(), default=0)
+        best = [path for path, score in scores.items() if score == most]
+        if most <= 0.5 or len(best) > 1:
+            return None
+        del self._sizes[best[0]]
+        return best[0]
+
+    @cached_property
+    def _holders(self) -> dict[bytes, list[bytes]]:
+        """The paths that have each line. Without it, a moved folder would cost the square of its size."""
+        holders: dict[bytes, list[bytes]] = {}
+        for path, version in self._versions.items():
+            lines = self._lines(version)
+            self._sizes[path] = len(lines)
+            for line in lines:
+                holders.setdefault(line, []).append(path)
+        return holders
+
+    def _lines(self, version: str) -> set[bytes]:
+        return set(self._contents.get(version, b"").splitlines())
