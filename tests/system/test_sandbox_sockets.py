@@ -1,17 +1,21 @@
 """Unix sockets, on this kernel and on one from before Landlock could tell a command's own from the host's."""
 
+import os
 import shlex
 import shutil
 import socket
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
 from support.platforms import linux_only
 
 from zuno.system import process, spawner
+from zuno.system.spawner import landlock
 
 pytestmark = linux_only
+LANDLOCKS = {"5.15": 1, "6.1": 2, "6.8": 4}  # the ABI version of each kernel
 MACHINES = [("this", "namespaces"), ("6.8", "namespaces"), ("6.8", "bubblewrap"), ("6.8", "landlock")]
 machines = pytest.mark.parametrize(("kernel", "box"), MACHINES, indirect=True)
 OWN = """
@@ -77,7 +81,7 @@ def kernel(request, tmp_path_factory, monkeypatch):
         folder = tmp_path_factory.mktemp("kernel")
         shutil.copytree(Path(spawner.__file__).parent, folder / "spawner")
         with (folder / "spawner/landlock.py").open("a") as source:
-            source.write("\nreal = version\nversion = lambda: min(real(), 4)\n")
+            source.write(f"\nreal = version\nversion = lambda: min(real(), {LANDLOCKS[request.param]})\n")
         with (folder / "spawner/seccomp.py").open("a") as source:
             source.write("\n_WAIT_KILLABLE = 0\n" if request.param == "5.15" else "")
         monkeypatch.setattr(process, "__file__", str(folder / "process.py"))
@@ -121,3 +125,13 @@ async def test_a_connection_that_a_signal_starts_again_succeeds(box):
 @pytest.mark.parametrize("kernel", ["5.15", "6.8"], indirect=True)
 async def test_a_slow_connection_waits_for_its_server_but_not_past_an_alarm(box):
     assert await box.out(shlex.join([sys.executable, "-ISc", SLOW]), timeout=10) == "interrupted\n"
+
+
+@pytest.mark.parametrize("kernel", ["this", "6.1"], indirect=True)
+async def test_the_hosts_named_pipes_cannot_be_written(box):
+    if landlock.version() < landlock.MOVES:
+        pytest.skip("needs Landlock")
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        os.mkfifo(f"{folder}/pipe")
+        assert "Permission denied" in (await box.run(f"echo x 1<>{folder}/pipe")).text
+    await box.out("mkfifo own && echo x 1<>own && mkdir sub && ln notes sub && : > notes")

@@ -38,7 +38,7 @@ class Namespaces(Backend):
     mounts_links = True
 
     def gaps(self, network: bool) -> list[str]:
-        return _socket_gaps()
+        return _kernel_gaps()
 
 
 class Bubblewrap(Backend):
@@ -60,7 +60,7 @@ class Bubblewrap(Backend):
 
     def gaps(self, network: bool) -> list[str]:
         apart = "Git commands and read-only agents do not see the servers and processes that other commands left."
-        return [apart, *_socket_gaps()]
+        return [apart, *_kernel_gaps()]
 
 
 class Landlock(Backend):
@@ -79,7 +79,7 @@ class Landlock(Backend):
             gaps.append("There is no private loopback, so a local server needs the network allowed.")
         if landlock.version() < landlock.SIGNALS:
             gaps.append("Commands can signal your other processes.")
-        return gaps + _socket_gaps()
+        return gaps + _kernel_gaps()
 
 
 class Seatbelt(Backend):
@@ -102,12 +102,14 @@ CANDIDATES: tuple[type[Backend], ...] = (Seatbelt,) if sys.platform == "darwin" 
 _SYSTEM_FOLDERS = ("/usr/", "/bin", "/nix/store/", "/run/current-system/", "/run/wrappers/")
 
 
-def _socket_gaps() -> list[str]:
+def _kernel_gaps() -> list[str]:
     from zuno.system.spawner import landlock
 
-    if landlock.version() >= landlock.UNIX_SOCKETS:
-        return []
-    return ["Commands cannot make Unix sockets for datagrams: that needs Landlock from Linux 7.1."]
+    gaps = {
+        landlock.MOVES: "Commands can write to your named pipes: refusing that needs Landlock from Linux 5.19.",
+        landlock.UNIX_SOCKETS: "Commands cannot make Unix sockets for datagrams: that needs Landlock from Linux 7.1.",
+    }
+    return [gap for version, gap in gaps.items() if landlock.version() < version]
 
 
 def _bubblewrap_options(view: View) -> list[str]:

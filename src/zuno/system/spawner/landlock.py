@@ -9,6 +9,7 @@ from .libc import call
 
 # The first ABI version that can refuse each of these.
 TRUNCATION, SIGNALS, UNIX_SOCKETS = 3, 6, 9
+MOVES = 2  # the first that can allow a file to be moved to another folder
 
 _WRITE_FILE, _READ_FILE, _TRUNCATE, _RESOLVE_UNIX = 1 << 1, 1 << 2, 1 << 14, 1 << 16
 _CHANGE_FOLDER = (1 << 14) - (1 << 4)  # remove, make and move entries of every type
@@ -27,11 +28,12 @@ def restrict(view: View, *, alone: bool) -> None:
     """Over mounts, this adds what they let through: the host's sockets and named pipes. `alone`, it is all there is."""
     rules = view[0]
     abi = version()
-    if abi < TRUNCATION:
-        if alone:
-            raise OSError("the kernel has no Landlock, or one from before Linux 6.2")
+    if alone and abi < TRUNCATION:
+        raise OSError("the kernel has no Landlock, or one from before Linux 6.2")
+    if abi < MOVES:
         return
-    handled = _WRITE | (_READ_FILE if alone else 0) | (_RESOLVE_UNIX if abi >= UNIX_SOCKETS else 0)
+    handled = _WRITE if abi >= TRUNCATION else _WRITE & ~_TRUNCATE
+    handled |= (_READ_FILE if alone else 0) | (_RESOLVE_UNIX if abi >= UNIX_SOCKETS else 0)
     scopes = (_SCOPE_ABSTRACT_SOCKETS | (_SCOPE_SIGNALS if alone else 0)) if abi >= SIGNALS else 0
     ruleset = call("landlock_create_ruleset", struct.pack("3Q", handled, 0, scopes), 24, 0)
     holes = ["/dev", *(path for path, access, _ in rules if access == "hide")] if alone else []

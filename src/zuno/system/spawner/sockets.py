@@ -28,6 +28,8 @@ def connect(handle: int, address: bytes, thread: int, own: set[int]) -> None:
             path = b"/proc/%d/%s" % (thread, path.removeprefix(folder)) if path.startswith(folder) else path
         file = os.open(os.path.join(b"/proc/%d/cwd" % thread, path), os.O_PATH)
         try:
+            if os.fstatvfs(file).f_flag & os.ST_RDONLY:  # no command made it, even if its inode number is one of theirs
+                raise OSError(errno.EACCES, "")
             _check(_FILE, _identity(file, thread), own)
             address = address[:2] + b"/proc/self/fd/%d" % file
             call("connect", handle, address, len(address))
