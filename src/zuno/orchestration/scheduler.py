@@ -24,6 +24,7 @@ class _Live(Struct):
     root: str
     supervisor: asyncio.Task[Job]  # never cancelled, so the job is always settled
     worker: asyncio.Future[Result]
+    unrecorded: ZunoError | None = None  # why it could not be settled
 
 
 class Scheduler:
@@ -46,11 +47,15 @@ class Scheduler:
 
     async def wait(self, job: Job) -> Job:
         """The settled job. If the waiter is cancelled, so is the job, and it is drained before that is passed on."""
+        entry = self._live[job.id]
         try:
-            return await asyncio.shield(self._live[job.id].supervisor)
+            settled = await asyncio.shield(entry.supervisor)
         except asyncio.CancelledError:
             await self.cancel([job.id])
             raise
+        if entry.unrecorded:
+            raise entry.unrecorded
+        return settled
 
     async def cancel(self, job_ids: Iterable[str]) -> None:
         """Cancel those of the jobs that this process runs, and wait until they are settled."""
@@ -87,14 +92,15 @@ class Scheduler:
                 async with store.transaction():
                     # Input that reached the child in its last moment is still this job's.
                     if not (result.status == "completed" and job.child and store.inbox.wants_turn(job.child)):
-                        job = settle(store, job, result, wake=not self._closing)
+                        settled = settle(store, job, result, wake=not self._closing)
                         break
                 entry.worker = asyncio.ensure_future(work())
             if job.delivery == "nextStep" and job.session == entry.root and not self._closing:
                 self._runner.wake(job.session)
-            return job
+            return settled
         except ZunoError as error:
-            self._runner.crashes[entry.root] = error
+            self._runner.crashes[entry.root] = entry.unrecorded = error
+            store.owe(lambda: settle(store, job, result, wake=False))
             return job
         finally:
             del self._live[job_id]
