@@ -107,10 +107,12 @@ class Trial:
     def measure(self):
         began = time.monotonic()
         self._converse(Moment("count"))
+        assert not self.verdict.faults, self.verdict.faults
         requests = [request.started - began for request in self.project.server.requests]
         extent = Extent(requests, self._ended - began, {kind: self._errors.count(f"<{kind}>") for kind in KINDS})
         self._conclude(may_undo=True)
         assert not self.verdict.faults, self.verdict.faults
+        assert all(extent.points[kind] for kind in ("commit", "edit", "file"))
         assert len({event["session"] for event in self.state.of("compacted")}) == 2
         assert [event["exit_code"] for event in self.state.of("checked")] == [1, 0]
         assert {status for _, _, status in self.state.calls()} <= {"ok", "failed"}

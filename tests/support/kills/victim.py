@@ -22,11 +22,14 @@ def point(kind):
         os.kill(os.getpid(), 9)
 
 
-class Connection(sqlite3.Connection):
-    def __exit__(self, *details):
-        point("commit")
-        super().__exit__(*details)
-        point("commit")
+def connect(*arguments, factory=sqlite3.Connection, connect=sqlite3.connect, **options):
+    class Connection(factory):
+        def __exit__(self, *details):
+            point("commit")
+            super().__exit__(*details)
+            point("commit")
+
+    return connect(*arguments, factory=Connection, **options)
 
 
 def audit(event, arguments):
@@ -42,7 +45,7 @@ def pwrite(file, data, offset, pwrite=os.pwrite):
 
 resource.setrlimit(resource.RLIMIT_MSGQUEUE, (brand, brand))  # inherited by every descendant, and shown in /proc
 if wanted in ("commit", "count"):
-    sqlite3.connect = lambda *arguments, **options: Connection(*arguments, **options)
+    sqlite3.connect = connect
 if wanted in ("edit", "file", "count"):
     os.pwrite = pwrite
     sys.addaudithook(audit)
