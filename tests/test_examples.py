@@ -1,6 +1,8 @@
 """The shipped examples, run as their comments say."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -75,3 +77,12 @@ def test_each_team_routes_the_whole_roster_by_its_preset(project, preset):
         f"presets.{preset}.agents.{a['name']}" for a in team
     ]
     assert len(team) == 10
+
+
+def test_the_watcher_names_the_file_of_a_read_before_it_asks(project):
+    project.write(".env", "A=1")
+    project.script("root", read(".env"), "refused")
+    project.save()
+    command = [sys.executable, EXAMPLES / "python/watch.py", "go"]
+    printed = subprocess.check_output(command, input="n\n", text=True, cwd=project.root, env=project.env)
+    assert ".env\nAllow it?" in printed

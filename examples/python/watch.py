@@ -7,7 +7,7 @@ import zuno
 
 
 def approve(request: zuno.Approval) -> bool:
-    return input(f"{request.agent} asks for {request.tool}:\n{request.preview}\nAllow it? ").lower() == "y"
+    return input(f"{request.agent} asks for {request.tool}:\n{request.preview or request.title}\nAllow it? ").lower() == "y"
 
 
 async def main(task: str) -> None:
