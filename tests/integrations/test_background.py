@@ -2,11 +2,11 @@ import os
 import random
 import re
 import signal
-from pathlib import Path
 
 import pytest
 from support.model_server import Call
 from support.platforms import linux_only
+from support.processes import running
 from support.project import begin, finish, said, shell, task, until, wait_for
 
 from zuno.core.events import TurnStarted
@@ -42,16 +42,6 @@ def reports(run):
 def server():
     """A command that never ends, and that no other process on the machine has."""
     return f"sleep 600.{int.from_bytes(os.urandom(5)):013}"
-
-
-def running(command):
-    wanted, found = command.replace(" ", "\0").encode() + b"\0", 0
-    for path in Path("/proc").glob("[0-9]*/cmdline"):
-        try:
-            found += path.read_bytes() == wanted
-        except OSError:
-            continue
-    return found
 
 
 def once(condition, step):

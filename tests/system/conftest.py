@@ -2,10 +2,10 @@ import asyncio
 import os
 import subprocess
 import time
-from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
+from support.processes import running
 
 from zuno.system.confinement import Confinement
 from zuno.system.output import OutputLimits
@@ -77,13 +77,7 @@ class Sleeper:
         return f"sleep {self._seconds}"
 
     def count(self):
-        wanted, found = f"sleep\0{self._seconds}\0".encode(), 0
-        for path in Path("/proc").glob("[0-9]*/cmdline"):
-            try:
-                found += path.read_bytes() == wanted
-            except OSError:
-                continue
-        return found
+        return running(str(self))
 
     async def reaches(self, count):
         deadline = time.monotonic() + 15

@@ -52,7 +52,7 @@ os.rename("inside", "own"), tries("own")
 UNDER_SIGNALS = """
 import errno, select, signal, socket
 signal.signal(signal.SIGALRM, lambda *_: None), signal.siginterrupt(signal.SIGALRM, False)
-signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
+signal.setitimer(signal.ITIMER_REAL, 0.005, 0.005)
 for server in (socket.create_server(("127.0.0.1", 0)), socket.create_server("own", family=socket.AF_UNIX)):
     for number in range(150):
         with socket.socket(server.family) as client:

@@ -41,6 +41,14 @@ def is_unix(handle: int) -> bool:
     return libc.socket_option(handle, _SO_DOMAIN) == _socket.AF_UNIX
 
 
+def is_connected(handle: int) -> bool:
+    try:
+        call("getpeername", handle, None, bytes(4))  # with no room for the address
+    except OSError:
+        return False
+    return True
+
+
 def cookie(handle: int) -> int:
     """A number that no other socket has had."""
     return libc.socket_option(handle, _SO_COOKIE)

@@ -131,6 +131,8 @@ class Switchboard:
             return errno.EINVAL
         address, cookie = libc.read_memory(thread, start, size), sockets.cookie(handle)
         is_repeat = self._addresses.get(cookie) == address
+        if is_repeat and sockets.is_connected(handle):  # quickly, or frequent signals could outrun every answer
+            return 0
         if len(self._addresses) > _MAX_REMEMBERED:
             self._addresses.clear()
         self._addresses[cookie] = address
