@@ -7,7 +7,8 @@ import zuno
 
 
 def approve(request: zuno.Approval) -> bool:
-    return input(f"{request.agent} asks for {request.tool}:\n{request.preview or request.title}\nAllow it? ").lower() == "y"
+    print(f"{request.agent} asks for {request.tool}:\n{request.preview or request.title}")
+    return input("Allow it? ").lower() == "y"
 
 
 async def main(task: str) -> None:
