@@ -16,7 +16,7 @@ def live_trees(host: Host) -> list[Session]:
 
 def is_running(host: Host, session: Session) -> bool:
     """Whether a turn of its own runs, or a job of this process's under it if it is a root."""
-    return host.team.is_busy(session.id) or bool(session.owner and host.store.owners.alive(session.owner))
+    return host.team.is_busy(session.id) or bool(session.owner and not host.store.sessions.is_free(session.id))
 
 
 def is_working(host: Host, session: Session) -> bool:

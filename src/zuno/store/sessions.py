@@ -29,6 +29,7 @@ class Sessions:
     def __init__(self, database: Database, owners: Owners) -> None:
         self._db = database
         self._owners = owners
+        self.abandoned: set[str] = set()  # this process is done with them, though the database has yet to say so
 
     def create(
         self, project: str, title: str, agent: str, setup: Struct | Raw, parent: Session | None = None
@@ -73,7 +74,7 @@ class Sessions:
 
     def is_free(self, session_id: str) -> bool:
         owner = self.get(session_id).owner
-        return owner is None or not self._owners.alive(owner)
+        return owner is None or session_id in self.abandoned or not self._owners.alive(owner)
 
     def claim(self, session_id: str) -> bool:
         """Become the session's one owner, unless a live process is."""

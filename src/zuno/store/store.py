@@ -39,6 +39,14 @@ class Store(Database):
         super().close()
         self.owners.resign()
 
+    async def release(self, session_id: str) -> None:
+        """Whatever becomes of the write, nothing in this process waits for the session any longer."""
+        try:
+            await self.let_go(lambda: self.sessions.release(session_id))
+        except StoreError:
+            self.sessions.abandoned.add(session_id)
+            raise
+
     async def let_go(self, write: Callable[[], object]) -> None:
         """Commit a write that gives up something held. If the database refuses, it is owed, and the error is raised."""
         try:
@@ -62,6 +70,7 @@ class Store(Database):
                 for write in self._owed:
                     write()
             self._owed.clear()
+            self.sessions.abandoned.clear()
 
     async def _retry(self) -> None:
         while self._owed:
