@@ -1,5 +1,7 @@
-"""A disk that fills, and a database that is read-only or damaged."""
+"""A disk that fills, and a database that is read-only, damaged or taken away."""
 
+import asyncio
+import os
 import random
 import shutil
 import sqlite3
@@ -7,9 +9,13 @@ import subprocess
 from contextlib import closing, suppress
 from pathlib import Path
 
+import acp
 import pytest
+from support.editor import editing
 from support.faults import Errand, seeds
-from support.project import edit, read
+from support.project import begin, edit, finish, read, said
+
+from zuno.core.errors import StoreError
 
 MOUNT = 'mount -t tmpfs -o size=16m none "$0" && echo ready && exec cat'
 
@@ -63,6 +69,75 @@ def test_a_disk_that_fills_is_named_and_the_session_goes_on_once_there_is_room(p
     requests = iter(lambda: None, 0)
     disk.free()
     errand.check(lambda: shutil.copy(disk.outside / "zuno/zuno.db", tmp_path))
+
+
+async def test_an_editor_is_told_of_a_full_disk_and_goes_on_once_there_is_room(project, disk):
+    project.script("root", lambda _: disk.fill() or read(), "finished")
+    async with editing(project) as editor:
+        await editor.new()
+        for text in ("first", "refused"):
+            with pytest.raises(acp.RequestError, match="The disk is full"):
+                await editor.say(text * 999)
+        disk.free()
+        assert await editor.say("again") == "end_turn"
+    assert [word in said(project.sent("root")[-1]) for word in ("first", "refused", "again")] == [True, False, True]
+
+
+def test_deleting_or_exporting_on_a_full_disk_says_so_and_leaves_nothing_half_done(project, disk):
+    project.script("root", "word " * 40_000)
+    project.zuno("run", "--title", "t", "go")
+    before = project.zuno("session", "export", "--format", "markdown").stdout
+    disk.fill(leaving=2**16)
+    refused = project.zuno("session", "prune", "--older-than", "0", "--delete", "--yes", status=1)
+    assert "The disk is full" in refused.stderr
+    assert "No space left" in project.zuno("session", "export", "-o", disk.path / "out", status=1).stderr
+    assert not (disk.outside / "out").exists()
+    disk.free()
+    assert project.zuno("session", "export", "--format", "markdown").stdout == before
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="this needs Linux's /dev/full")
+@pytest.mark.parametrize("command", ["--version", "session list", "run --format json go"])
+def test_output_to_a_full_disk_is_named_once(project, command):
+    with open("/dev/full", "w") as full:
+        process = project.start(*command.split(), stdout=full)
+    assert process.communicate(timeout=40)[1] == "error: The output could not be written: No space left on device.\n"
+    assert process.returncode == 1
+
+
+@pytest.mark.parametrize("successor", [False, True])
+async def test_a_database_that_is_moved_away_in_use_is_whole_and_the_next_one_is_untouched(project, successor):
+    def titles(path):
+        with closing(sqlite3.connect(path)) as connection:
+            return [title for (title,) in connection.execute("SELECT title FROM sessions")]
+
+    async with project.open() as host:
+        await host.create_session(title="backed up")
+    backup, moved = Path(shutil.copy(project.database, project.home)), project.home / "moved.db"
+    async with project.open() as host:
+        run = await finish(host, *await begin(host))
+        project.database.rename(moved)
+        if successor:
+            backup.rename(project.database)
+        else:
+            await asyncio.to_thread(project.zuno, "session", "list")
+        with pytest.raises(StoreError, match="deleted, moved or replaced while in use"):
+            await host.submit(run.session, "more")
+        assert titles(project.database) == ["backed up"] * successor
+    assert titles(moved) == ["backed up", "test"]
+
+
+def test_a_database_without_the_right_to_write_works_once_it_has_it(project):
+    if os.getuid() == 0:
+        if not shutil.which("setpriv"):
+            pytest.skip("root may write anything")
+        project.launcher = ["setpriv", "--bounding-set=-all"]
+    project.zuno("session", "list")
+    for path in (project.database, project.database.parent):
+        path.chmod(0o500)
+        assert "Make it and its folder writable" in project.zuno("session", "list", status=1).stderr
+        path.chmod(0o700)
+    project.zuno("run", "go")
 
 
 def test_an_edit_on_a_full_disk_leaves_the_file_as_it_was(project, disk):

@@ -157,3 +157,19 @@ async def test_an_export_is_the_same_view_in_one_file_without_secrets(project, s
     await page.get_by_role("tab", name="Changes").click()
     await expect(page.locator(".changes .added")).to_have_text("+the answer is ***")
     assert page.asked == [file.as_uri()]
+
+
+async def test_a_turn_that_the_database_stops_is_named_and_the_server_goes_on(project, served, page):
+    store, shown = served.host.store, threading.Event()
+    project.script("root", after(shown, read()), "All done.")
+    session = await served.begin()
+    await visit(page, served)
+    await page.locator(".sessions a").click()
+    await expect(page.get_by_role("button", name="Stop")).to_be_visible()
+    store.query("PRAGMA query_only = 1")
+    shown.set()
+    await expect(page.get_by_role("alert")).to_contain_text("Make it and its folder writable")
+    assert (await served.post(f"{session}/wait", 503))["code"] == "unavailable"
+    store.query("PRAGMA query_only = 0")
+    await send(page, "again")
+    await expect(page.locator(".prose").last).to_have_text("All done.")

@@ -97,9 +97,9 @@ class Runner:
     @asynccontextmanager
     async def _own(self, session_id: str) -> AsyncIterator[Transcript]:
         store, claimed = self._store, False
-        await store.pay_owed()  # which may be this session's release
         while not claimed:
             await store.until(lambda: store.sessions.is_free(session_id))
+            await store.pay_owed()  # which may be this session's release
             async with store.transaction():
                 claimed = store.sessions.claim(session_id)
         try:
@@ -108,7 +108,7 @@ class Runner:
             await recover(transcript, partial(recall, store, session_id))
             yield transcript
         finally:
-            await store.let_go(partial(store.sessions.release, session_id))
+            await store.release(session_id)
 
     def _forget(self, session_id: str, worker: asyncio.Task[Outcome | None]) -> None:
         if self._workers.get(session_id) is worker:
