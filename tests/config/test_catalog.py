@@ -108,7 +108,7 @@ def test_every_model_can_be_listed_without_a_key(machine):
     catalog = machine.catalog()
     providers = {one.id: one for one in catalog.providers()}
     assert (next(iter(providers)), "openai" in providers) == ("lab", False)
-    assert [not providers[name].problem for name in ("groq", "ollama", "lab", "google")] == [True, True, False, False]
+    assert [providers[name].usable for name in ("groq", "ollama", "lab", "google")] == [True, True, False, False]
     assert [name for name, one in providers.items() if one.set_up] == ["groq"]
     assert [(model.ref, model.cost(Usage())) for model in catalog.models("lab")] == [("lab/org/coder", None)]
     assert all(catalog.models(name) for name in providers if name not in ("ollama", "lmstudio"))

@@ -59,6 +59,10 @@ class ProviderInfo(Struct, frozen=True):
     problem: str  # why it cannot be used, if so
     set_up: bool  # usable, and not only because its usual address is on this machine, where no key is needed
 
+    @property
+    def usable(self) -> bool:
+        return not self.problem
+
 
 class Catalog:
     def __init__(self, settings: Settings, fit_local: Callable[[Model], Model] = lambda model: model) -> None:
