@@ -59,7 +59,7 @@ async def _check(children: Children, command: str, child: Session, outcome: Outc
     if result.code == 0:
         return None
     ending = "timed out" if result.code is None else f"exited with {result.code}"
-    return f"The check `{command}` {ending}; the task is done only when it passes. Its output:\n{result.text}"
+    return f"The check `{command}` {ending}; the task is done only when it passes.\nIts output:\n{result.text}"
 
 
 async def run_graph(
