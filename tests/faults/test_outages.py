@@ -9,7 +9,7 @@ from unittest.mock import patch
 
 import pytest
 from support.faults import Errand, seeds
-from support.project import begin, finish, read, said, shell, task, until
+from support.project import begin, finish, read, said, shell, task, until, write
 from support.tui import sitting
 
 import zuno
@@ -18,8 +18,10 @@ from zuno.core.events import ToolStarted
 from zuno.engine.transcript import Transcript
 from zuno.host import goals
 from zuno.host.chat import Chat
+from zuno.host.undo import Undo
 from zuno.orchestration.goals.goal import draft
 from zuno.store import database
+from zuno.store.file_history import FileHistory
 
 ADVICE = "Make it and its folder writable"
 
@@ -163,3 +165,31 @@ async def test_a_goal_stops_with_the_outage_and_stays_active(project):
         with pytest.raises(StoreError, match=ADVICE):
             await finish(host, session)
         assert host.team.goals.book.active(session)
+
+
+@pytest.mark.parametrize("step", [shell("echo x > made"), write("made")], ids=["command", "write"])
+@pytest.mark.parametrize("commits_left", [0, 1, 2, 3])
+async def test_after_an_outage_undo_knows_what_the_turn_changed_and_nothing_else(project, step, commits_left):
+    commits, begin_commit = None, database.Database.__aenter__
+
+    async def failing(store):
+        if commits and not next(commits, 0):
+            raise StoreError("The disk is full.")
+        await begin_commit(store)
+
+    def first(_):
+        nonlocal commits
+        commits = iter(range(1, commits_left + 2))
+        return step
+
+    project.script(
+        "root", first, lambda request: shell("echo y > later") if "again" in said(request) else "lost", "finished"
+    )
+    async with project.open() as host:
+        with patch.object(database.Database, "__aenter__", failing), pytest.raises(StoreError):
+            await finish(host, *(begun := await begin(host)))
+        project.write("users.txt", "the user's own")
+        await finish(host, *await begin(host, "again", begun[0]))
+        diff = await Undo(host).diff(begun[0], whole_session=True)
+        assert ("b/made" in diff, "users.txt" in diff) == (project.has("made"), False)
+        assert not FileHistory(host.store).running_commands(str(project.root))

@@ -69,7 +69,7 @@ class Ledger:
             if reservation:
                 mine.remove(reservation)
                 self._settled.set()
-                await self._store.let_go(lambda: self._publish(root))
+                await self._store.insist(lambda: self._publish(root))
 
     def exhaust(self, cap: Cap) -> BudgetSpent:
         self._spent.add(cap)

@@ -21,3 +21,6 @@ class Hook:
 
     async def on_outcome(self, transcript: Transcript, status: TurnStatus, answer: str) -> None:
         """After every `after_turn`, unless the turn was interrupted: then nobody wants to wait."""
+
+    async def on_outage(self, transcript: Transcript) -> None:
+        """The database refused a write, so the turn ends unrecorded. Give up what would outlast it."""

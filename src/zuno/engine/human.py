@@ -19,4 +19,4 @@ class Human(Struct, frozen=True):
         try:
             return await self.store.until(lambda: requests.reply(request.id))
         finally:
-            await self.store.let_go(lambda: requests.answer(request.id, Reply("withdrawn")))  # unless it was answered
+            await self.store.insist(lambda: requests.answer(request.id, Reply("withdrawn")))  # unless it was answered

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from contextlib import suppress
 
 from msgspec import Struct
 
@@ -53,6 +54,9 @@ class Turn:
             await self._end("interrupted")
             raise
         except StoreError:
+            for hook in plan.hooks:
+                with suppress(StoreError):
+                    await hook.on_outage(self._transcript)
             raise
         except ProviderError as error:
             return await self._end("failed", str(error), error.fault, error.retry_after)

@@ -95,6 +95,7 @@ class Undo:
     @asynccontextmanager
     async def _idle(self, session_id: str) -> AsyncIterator[str]:
         store, root = self._store, self._root(session_id)
+        await store.pay_owed()  # or the last turn's changes may be missing from the record
         await settle_orphans(store)
         async with self._trees.objects.locked():
             working = (

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 
 from zuno.core.errors import StoreError, ZunoError
 from zuno.core.events import Notice
@@ -91,8 +92,7 @@ class Learner:
         try:
             found = await extract(self.asker, one)
         except BaseException as error:
-            async with store.transaction():
-                reflections.release(one, str(error))
+            await store.insist(partial(reflections.release, one, str(error)))
             raise
         # Not only this turn's topics: an earlier draft may have been cut off.
         for topic in {recent.topic: 0 for recent in Experiences(store).latest(one.project, RECENT)}:

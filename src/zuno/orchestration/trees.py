@@ -110,6 +110,10 @@ class _OnceFilesMayChange(Hook):
         if self.recorder:
             await self.recorder.after_turn(transcript)
 
+    async def on_outage(self, transcript: Transcript) -> None:
+        """A command that stayed watched would be blamed for what the user changes next."""
+        await self.after_turn(transcript)
+
 
 class _Rewrites(Hook):
     def __init__(self, first: _OnceFilesMayChange) -> None:

@@ -42,13 +42,13 @@ class Store(Database):
     async def release(self, session_id: str) -> None:
         """Whatever becomes of the write, nothing in this process waits for the session any longer."""
         try:
-            await self.let_go(lambda: self.sessions.release(session_id))
+            await self.insist(lambda: self.sessions.release(session_id))
         except StoreError:
             self.sessions.abandoned.add(session_id)
             raise
 
-    async def let_go(self, write: Callable[[], object]) -> None:
-        """Commit a write that gives up something held. If the database refuses, it is owed, and the error is raised."""
+    async def insist(self, write: Callable[[], object]) -> None:
+        """Record what has happened already. If the database refuses, the write is owed, and the error is raised."""
         try:
             async with self.transaction():
                 write()

@@ -4,13 +4,13 @@ import asyncio
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from zuno.config.settings import Settings
-from zuno.core.errors import ZunoError
+from zuno.core.errors import StoreError, ZunoError
 from zuno.core.events import FileChange
 from zuno.orchestration.recording.doubts import sure_changes
 from zuno.orchestration.recording.intents import Intent, Intents
@@ -65,12 +65,16 @@ class ProjectTracker(Tracker):
                 self._heartbeat = asyncio.create_task(self._beat_while_commands_run())
 
     async def end(self, command: Command) -> None:
-        await super().end(command)
-        if command.unwatched_because:
-            await self._keep([(command.cause, FileChange(GAP, "", command.unwatched_because))])
+        try:
+            await super().end(command)
+            if command.unwatched_because:
+                await self._keep([(command.cause, FileChange(GAP, "", command.unwatched_because))])
+        except StoreError:
+            if command in self._rows:
+                self._store.owe(partial(self._history.end_command, self._rows.pop(command)))
+            raise
         if command in self._rows:
-            async with self._store.transaction():
-                self._history.end_command(self._rows.pop(command))
+            await self._store.insist(partial(self._history.end_command, self._rows.pop(command)))
 
     def announce(self, session: str, cause: Cause, changes: Sequence[FileChange]) -> None:
         self._intents.note(session, Intent(cause, changes))
@@ -121,10 +125,15 @@ class ProjectTracker(Tracker):
         return news
 
     async def _keep(self, changes: list[tuple[Cause, FileChange]]) -> None:
-        if self._undoable and changes:
-            async with self._store.transaction():
-                for cause, pairs in groupby(changes, key=lambda pair: pair[0]):
-                    self._history.add(cause, (change for _, change in pairs))
+        def add() -> None:
+            for cause, pairs in groupby(changes, key=lambda pair: pair[0]):
+                self._history.add(cause, (change for _, change in pairs))
+
+        if not (self._undoable and changes):
+            return
+        try:
+            await self._store.insist(add)
+        finally:
             with suppress(ZunoError, OSError):  # undo says so if a copy is missing
                 await self.objects.secure(v for _, c in changes if c.path != GAP for v in (c.old, c.new))
 
