@@ -107,6 +107,8 @@ def _parse(argv: list[str]) -> Namespace:
         from zuno.core.text import choices
 
         advice = f"{choices(chosen.command, COMMANDS)}\nTo give a task, put `run` before it."
+        if chosen.command in ("login", "logout"):
+            advice = f"Did you mean `zuno providers {chosen.command}`?"
         top.error(f"There is no command {chosen.command!r}. {advice}")
     module = import_module(f"zuno.cli.{chosen.command}")
     parser = Parser(prog=f"zuno {chosen.command}", description=COMMANDS[chosen.command] + ".")
@@ -125,6 +127,8 @@ def _with_command(argv: list[str]) -> list[str]:
     """Options alone are those of the terminal application."""
     if argv and argv[0] in COMMANDS:
         return argv
+    if argv[:1] == ["help"] and (len(argv) == 1 or argv[1] in COMMANDS):
+        return [*argv[1:], "--help"]
     common = Parser(prog="zuno", add_help=False)
     add_global_options(common)
     first = next(iter(common.parse_known_args(argv)[1]), "-")
