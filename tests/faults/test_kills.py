@@ -1,6 +1,5 @@
 """A few of the kills that `benchmarks/kills.py` makes by the thousand."""
 
-
 from support.kills.trial import kill_once, measure
 from support.platforms import linux_only
 
