@@ -192,6 +192,12 @@ def test_a_wrong_or_missing_command_is_met_with_advice(project, words, advice):
     assert advice in project.zuno(*words, status=2).stderr
 
 
+def test_help_and_login_as_other_programs_spell_them_lead_somewhere(project):
+    assert "usage: zuno job resume" in project.zuno("help", "job", "resume").stdout
+    assert "commands:" in project.zuno("help").stdout
+    assert "zuno providers login" in project.zuno("login", status=2).stderr
+
+
 def test_the_team_and_its_councils_are_listed_before_any_model_is_set_up(project):
     project.config = {}
     assert "one of these" not in project.zuno("agent", "list").stdout
