@@ -89,6 +89,7 @@ def _loading() -> Iterator[None]:
     yield
     signal.signal(signal.SIGINT, on_interrupt)
     gc.freeze()
+    gc.set_threshold(10_000)  # the default, 700, looks for cycles in almost every step
     gc.enable()
 
 

@@ -126,10 +126,10 @@ class Transcript:
         return []
 
     def _write(self, events: tuple[Event, ...] = ()) -> list[tuple[Event, int]]:
-        runs = groupby(self._deltas, key=lambda delta: delta[0])
-        deltas = [Delta(channel, "".join(text for _, text in run)) for channel, run in runs]
-        self._deltas = []
-        return [(event, self.store.log.append(self.session, event)) for event in (*deltas, *events)]
+        if self._deltas:
+            runs, self._deltas = groupby(self._deltas, key=lambda delta: delta[0]), []
+            events = (*(Delta(channel, "".join(text for _, text in run)) for channel, run in runs), *events)
+        return [(event, self.store.log.append(self.session, event)) for event in events]
 
     def _absorb(self, written: list[tuple[Event, int]]) -> None:
         for event, seq in written:

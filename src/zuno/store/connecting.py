@@ -12,6 +12,7 @@ from zuno.core.errors import StoreError
 from zuno.store.migrations import MIGRATIONS
 from zuno.store.mounts import is_remote
 
+PAGE_BYTES = 2048  # of a new file: most commits add a few hundred bytes, and write four whole pages
 # Checkpoints are made on a thread. This is for a writer that never pauses long enough for one to catch up.
 MOST_WAL_PAGES = 4096
 REFUSALS = (sqlite3.Error, UnicodeDecodeError)  # the second, where an error quotes damaged bytes
@@ -121,8 +122,8 @@ def _prepared(path: Path | None, *, remote: bool) -> Connection:
     connection = sqlite3.connect(path or ":memory:", timeout=patience, isolation_level=None, factory=Connection)
     try:
         connection.executescript(
-            f"PRAGMA journal_mode = {journal}; PRAGMA synchronous = {synchronous}; PRAGMA foreign_keys = 1; "
-            f"PRAGMA wal_autocheckpoint = {MOST_WAL_PAGES}"
+            f"PRAGMA page_size = {PAGE_BYTES}; PRAGMA journal_mode = {journal}; PRAGMA synchronous = {synchronous}; "
+            f"PRAGMA foreign_keys = 1; PRAGMA wal_autocheckpoint = {MOST_WAL_PAGES}"
         )
         if _version(connection) != len(MIGRATIONS):
             _migrate(connection, path)
