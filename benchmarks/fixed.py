@@ -9,7 +9,7 @@ import time
 from itertools import pairwise
 from pathlib import Path
 
-from lab import laboratory, table
+from lab import DELTAS_A_SECOND, laboratory, table
 from support.model_server import Answer, Handler
 from support.project import read, task
 
@@ -77,10 +77,14 @@ def _repeated(bodies):
 
 
 def floor():
-    """A step with no agent in it: the same libraries send a request, read a file and make four commits."""
+    """Work with no agent in it, on the same libraries."""
     with laboratory() as project:
         project.server.respond = lambda *_: Answer(calls=[read()])
         program = [sys.executable, Path(__file__).with_name("bare_step.py"), project.server.url]
         subprocess.run(program, cwd=project.root, env=project.env, check=True)
         gaps = [after.started - before.ended for before, after in pairwise(project.server.requests)]
-    table(["Floor", "Time"], [["A step of a bare loop", f"{statistics.median(gaps) * 1000:.2f} ms"]])
+        project.server.respond = lambda *_: Answer(["word "] * 3 * DELTAS_A_SECOND)
+        program = [sys.executable, Path(__file__).with_name("bare_streams.py"), project.server.url, "32"]
+        share = subprocess.check_output(program, env=project.env, text=True).strip()
+    step = f"{statistics.median(gaps) * 1000:.2f} ms"
+    table(["Floor", "Cost"], [["A step of a bare loop", step], ["Reading 32 streams, and dropping them", share]])

@@ -118,11 +118,11 @@ def streams(kind):
 
             def child(_, width=width, begun=begun, samples=samples):
                 if next(begun) > width:  # the last stays silent, and watches the others stream
-                    for pause in (0.1, 0.8):
+                    for pause in (0.2, 2.5):
                         time.sleep(pause)
                         samples.append((cpu_seconds(client.process.pid), time.monotonic()))
                     return Answer("A report")
-                return Answer(["word "] * int(1.2 * DELTAS_A_SECOND))
+                return Answer(["word "] * int(3 * DELTAS_A_SECOND))
 
             turn(client, [[task("explorer", f"Part {number}") for number in range(width + 1)]], child)
             used, passed = (after - before for before, after in zip(*samples, strict=True))

@@ -23,6 +23,7 @@ T = TypeVar("T")
 LOCK_PATIENCE = 60.0
 POLL = 0.2  # how soon a write by another process is noticed
 BATCH_SECONDS = 0.05
+CROWD = 8
 COMMITS_A_CHECKPOINT = 250
 
 
@@ -143,6 +144,8 @@ class Database:
     async def _write_due(self) -> None:
         try:
             await _wait_among(set(), BATCH_SECONDS)
+            if len(self._due) > CROWD:  # nobody reads that many streams at once
+                await _wait_among(set(), 3 * BATCH_SECONDS)
             with suppress(StoreError):  # each writer's next transaction reports it
                 async with self.transaction():
                     for write in self._due:
