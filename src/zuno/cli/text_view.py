@@ -23,7 +23,7 @@ from zuno.core.events import (
 )
 from zuno.core.messages import AssistantMessage, Reasoning, ToolResult
 from zuno.core.text import headline
-from zuno.orchestration.surface import DELEGATING
+from zuno.orchestration.roster import DELEGATING
 
 
 class TextView:

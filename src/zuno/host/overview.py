@@ -26,7 +26,7 @@ from zuno.core.requests import Request
 from zuno.core.text import headline
 from zuno.host.inspection import Branch, inspect_tree
 from zuno.host.records import Records
-from zuno.orchestration.surface import DELEGATING
+from zuno.orchestration.roster import DELEGATING
 from zuno.store.jobs import Job
 from zuno.store.sessions import Session
 

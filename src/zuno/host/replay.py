@@ -16,9 +16,9 @@ from zuno.engine.replay import RecordedTurn, Replay, turns_of
 from zuno.host.host import Host
 from zuno.host.options import Options
 from zuno.host.records import Records
+from zuno.orchestration.roster import DELEGATING, JOB_TOOLS
 from zuno.orchestration.runner import Runner
 from zuno.orchestration.session_setup import Choice, Setup
-from zuno.orchestration.surface import DELEGATING, JOB_TOOLS
 from zuno.store.sessions import Session
 from zuno.store.store import Store
 from zuno.system.output import OutputLimits

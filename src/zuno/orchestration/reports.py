@@ -8,8 +8,9 @@ from zuno.core.events import JobStatus, Spent, TurnStarted
 from zuno.core.messages import AssistantMessage, Output, Status, ToolCall, Usage, UserMessage
 from zuno.core.text import shorten
 from zuno.engine.transcript import Transcript
+from zuno.orchestration.roster import DELEGATING
 from zuno.orchestration.session_setup import Setup
-from zuno.orchestration.surface import BUILTIN, DELEGATING
+from zuno.orchestration.surface import BUILTIN
 from zuno.store.jobs import Job
 from zuno.store.store import Store
 

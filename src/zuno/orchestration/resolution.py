@@ -16,7 +16,7 @@ from zuno.core.tools import Tool
 from zuno.engine.permissions import Policy, Verdict, judge
 from zuno.orchestration import surface
 from zuno.orchestration.outside import Outside
-from zuno.orchestration.roster import CATEGORY_AGENT, Agent, Roster
+from zuno.orchestration.roster import CATEGORY_AGENT, DELEGATING, JOB_TOOLS, Agent, Roster
 from zuno.orchestration.routing import Routed, Router
 from zuno.orchestration.session_setup import NO_CHOICE, SANDBOX_MODES, Choice, Isolation, Lineage, Setup
 from zuno.orchestration.templates import Templates
@@ -180,18 +180,16 @@ class _Reach:
 
     def limits(self, depth: int, limit: int) -> surface.Removals:
         if not self._delegates:
-            return dict.fromkeys(
-                (*surface.DELEGATING, *surface.JOB_TOOLS), f"agents.{self._agent.name}.delegates is empty"
-            )
+            return dict.fromkeys((*DELEGATING, *JOB_TOOLS), f"agents.{self._agent.name}.delegates is empty")
         if depth >= limit:
-            return dict.fromkeys((*surface.DELEGATING, *surface.JOB_TOOLS), f"subagent_depth ({limit}) is used up")
+            return dict.fromkeys((*DELEGATING, *JOB_TOOLS), f"subagent_depth ({limit}) is used up")
         return {}
 
     def unusable(self, *, has_product: bool) -> surface.Removals:
         offers = {"task": self.targets, "workflow": self.workflows, "council_run": self.councils}
         removed = {tool: "there is none that it may run" for tool, offer in offers.items() if not offer}
         starts_jobs = has_product or len(removed) < len(offers)
-        return removed | dict.fromkeys(() if starts_jobs else surface.JOB_TOOLS, "it starts no jobs")
+        return removed | dict.fromkeys(() if starts_jobs else JOB_TOOLS, "it starts no jobs")
 
     def _admits(self, label: str, agents: list[str], needs: list[Need]) -> bool:
         verdict = judge(self._authority, needs, side_effecting=False)

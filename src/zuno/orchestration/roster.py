@@ -13,6 +13,8 @@ from zuno.core.text import choices, packaged_prompt
 DEFAULT_AGENT = "orchestrator"
 CATEGORY_AGENT = "general"
 SYNTHESISER = "council-synth"
+DELEGATING = ("task", "workflow", "council_run")
+JOB_TOOLS = ("job", "job_cancel", "job_reconcile")
 
 
 class Role(Struct, frozen=True):
@@ -33,7 +35,7 @@ class Role(Struct, frozen=True):
 _LOOK = ("read", "glob", "grep", "history", "notes")
 _WEB = ("webfetch", "web_search")
 _PLANNING = ("question", "plan_get", "plan_update", "todo_get", "todo_update")
-_DELEGATION = ("task", "workflow", "council_run", "job", "job_cancel", "job_reconcile")
+_DELEGATION = (*DELEGATING, *JOB_TOOLS)
 _DELEGATED = (*_DELEGATION, "question", "plan_get", "plan_update")
 
 ROLES = {

@@ -10,10 +10,8 @@ from zuno.core.models import Model
 from zuno.core.permissions import GOVERNED_BY
 from zuno.core.tools import Tool
 from zuno.engine.permissions import Policy, allowed_by_name, denied_outright
-from zuno.orchestration.roster import Agent
+from zuno.orchestration.roster import DELEGATING, JOB_TOOLS, Agent
 
-DELEGATING = ("task", "workflow", "council_run")
-JOB_TOOLS = ("job", "job_cancel", "job_reconcile")
 IN_A_GOAL = ("goal_get", "goal_update", "goal_request_input")  # offered only in a session that has one
 WRITING = ("write", "edit", "apply_patch")
 # These exist only while an integration provides them, but a configuration may always name them.
