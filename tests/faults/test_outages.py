@@ -18,6 +18,7 @@ from zuno.core.events import ToolStarted
 from zuno.engine.transcript import Transcript
 from zuno.host import goals
 from zuno.host.chat import Chat
+from zuno.host.removal import Removal
 from zuno.host.undo import Undo
 from zuno.orchestration.goals.goal import draft
 from zuno.store import database
@@ -154,6 +155,18 @@ async def test_a_background_command_that_ends_in_an_outage_is_reported_afterward
         refuse_writes(host.store, False)
         await finish(host, *await begin(host, "again", run.session))
     assert said(project.sent("root")[-1]).count("exited with code 0") == 1
+
+
+async def test_what_is_owed_to_a_deleted_session_holds_up_no_other(project):
+    project.script("root", shell("until [ -e go ]; do sleep 0.02; done", background=True), "finished")
+    async with project.open(attended=True) as host:
+        run = await finish(host, *await begin(host))
+        (command,) = Chat(host, run.session).background_commands()
+        await Removal(host.store, host.settings.paths).delete(run.session)
+        project.write("go", "")
+        await command.life
+        host.store.owe(lambda: host.store.sessions.get(run.session))
+        assert (await finish(host, *await begin(host))).answer == "finished"
 
 
 async def test_a_goal_stops_with_the_outage_and_stays_active(project):

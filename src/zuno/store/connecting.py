@@ -23,6 +23,10 @@ class Busy(StoreError):
     """Another process has the lock."""
 
 
+class Orphaned(StoreError):
+    """A write belongs to a row that has been deleted, so it can never be made."""
+
+
 class Connection(sqlite3.Connection):
     """Left alone, SQLite goes on writing to a file that was deleted, and applies its log to one put in its place."""
 
@@ -90,6 +94,8 @@ def failure(path: Path | None, error: Exception) -> StoreError:
     problem, code = f"Cannot use the database {path or 'in memory'}: {error}.", _code(error)
     if code == sqlite3.SQLITE_BUSY:
         return Busy(f"{problem} Another process has held it for too long.")
+    if getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_CONSTRAINT_FOREIGNKEY:
+        return Orphaned("The session has been deleted.")
     if path is None:
         return StoreError(problem)
     if code == sqlite3.SQLITE_FULL or _is_full(path):

@@ -3,7 +3,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from zuno.core.errors import StoreError
+from zuno.core.errors import ConfigError, StoreError
+from zuno.store.connecting import Orphaned
 from zuno.store.database import POLL, Database
 from zuno.store.documents import Documents
 from zuno.store.inbox import Inbox
@@ -68,7 +69,8 @@ class Store(Database):
         if self._owed:
             async with self.transaction():
                 for write in self._owed:
-                    write()
+                    with suppress(Orphaned, ConfigError):  # its session has been deleted since
+                        write()
             self._owed.clear()
             self.sessions.abandoned.clear()
 
