@@ -6,7 +6,7 @@ import sys
 
 import pytest
 from support.model_server import Answer
-from support.project import KEY, RETRY_NOW, edit, read, said, shell, task, write
+from support.project import ASIDE, KEY, RETRY_NOW, edit, read, said, shell, task, write
 
 from zuno.config.paths import Paths
 
@@ -97,6 +97,16 @@ def test_a_provider_that_never_recovers_exits_1_and_its_key_is_nowhere(project):
     files = [path for path in (project.home / ".local").rglob("*") if path.is_file()]
     assert any(path.name == "zuno.log" for path in files)
     assert not any(KEY.encode() in path.read_bytes() for path in files)
+
+
+def test_routes_and_fallbacks_are_named_on_stderr_and_a_given_title_saves_its_request(project):
+    project.agent("oracle", model="lab/gone")
+    project.agent("explorer", model="lab/explorer", fallback=["lab/other"])
+    project.script("root", [task("explorer"), task("oracle")], "done")
+    project.script("explorer", Answer("no credit", status=402))
+    result = run(project, "go")
+    assert (result.stdout, "lab/gone" in result.stderr, "to lab/other" in result.stderr) == ("done\n", True, True)
+    assert not project.sent(ASIDE)
 
 
 def test_a_refusal_is_the_answer_and_reasoning_is_shown_on_request(project):
