@@ -1,5 +1,6 @@
 """Goals go on until commands prove them done, and stop for people."""
 
+import asyncio
 import json
 import re
 import signal
@@ -407,3 +408,10 @@ def test_a_goal_that_the_system_ended_is_driven_on_by_the_next_run(project):
     process.send_signal(signal.SIGTERM)
     assert process.wait() == 130
     assert project.zuno("run", "-c").stdout == "All done.\n"
+
+
+async def test_a_client_that_shows_no_questions_is_not_waited_for(project):
+    project.config["tools"] = {"question": False}
+    async with asyncio.timeout(20):
+        goal, run = await pursue(project, ASK, "I need the port.", options={"attended": True})
+    assert (goal.standing, run.answer) == ("paused (human input)", "I need the port.")

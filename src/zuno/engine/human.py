@@ -11,6 +11,7 @@ class Human(Struct, frozen=True):
     store: Store
     present: bool = False  # a client will show requests and answer them
     auto_approve: bool = False
+    takes_questions: bool = False  # besides approvals
 
     async def ask(self, session: Session, request: Request) -> Reply:
         requests = self.store.requests

@@ -122,8 +122,13 @@ def _surroundings(settings: Settings, options: Options, services: Services) -> S
         http=services[Providers].http,
         notify=options.notify,
         builtin_tools=BUILTIN,
-        attended=options.attended,
+        attended=_takes_questions(settings, options),
     )
+
+
+def _takes_questions(settings: Settings, options: Options) -> bool:
+    """A client that can show approvals but no questions turns that tool off."""
+    return options.attended and settings.config.tools.get("question", True)
 
 
 def _effect_of(integration: Integration) -> Effect:
@@ -140,7 +145,8 @@ def _team(plugin: "Plugin | None", extended: bool, settings: Settings, options: 
     outside = Outside((*options.tools, *(plugin.tools if plugin else ())), integrations)
     resolver = Resolver(settings, services[Catalog], outside, attended=options.attended)
     check_names(settings, resolver)
-    human, providers = Human(services[Store], options.attended, options.auto_approve), services[Providers]
+    human = Human(services[Store], options.attended, options.auto_approve, _takes_questions(settings, options))
+    providers = services[Providers]
     provider: Provider = services[Gateway]
     driver = options.driver
     if plugin:

@@ -5,6 +5,7 @@ import json
 
 import pytest
 from integrations.mcp.peer import tool
+from support.editor import editing
 from support.model_server import Call
 from support.project import begin, finish, until
 
@@ -71,6 +72,13 @@ async def test_with_nobody_to_answer_the_server_is_told_so(project, server):
     (result,) = (await project.run()).results
     assert "elicitation" not in server.heard("initialize")[0]["params"]["capabilities"]
     assert "not supported" in result.text
+
+
+async def test_an_editor_that_shows_no_forms_is_not_left_waiting_for_one(project, server):
+    async with editing(project, abilities={}) as editor, asyncio.timeout(20):
+        await editor.new()
+        assert await editor.say() == "end_turn"
+    assert "not supported" in project.sent("root")[-1].results[0]
 
 
 @pytest.mark.parametrize(

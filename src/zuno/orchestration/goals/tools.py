@@ -203,7 +203,7 @@ class RequestInput(GoalTool[Query]):
         async with self._store.transaction():  # from here on the question outlasts the process
             goal = self._current(query.expected_revision)
             paused = self._book.move(goal, "paused", f"{detail}\nYour next message answers this.", "human_input")
-        if self._human.present:
+        if self._human.takes_questions:
             question = Question(query.question, query.header, query.options)
             reply = await self._human.ask(self._session, Inquiry(new_id("req"), self._session.agent, (question,)))
             if answer := "; ".join(word for words in reply.answers for word in words):
