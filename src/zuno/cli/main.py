@@ -12,6 +12,7 @@ from importlib import import_module
 from typing import Any, NoReturn
 
 from zuno import __version__
+from zuno.system.search_path import absolute_path
 
 COMMANDS = {
     "tui": "Open the terminal application (the default)",
@@ -56,7 +57,7 @@ def main() -> NoReturn:
         if getattr(sys, name) is None:  # it was closed
             setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
     if path := os.environ.get("PATH"):  # a relative entry would find the project's own programs
-        os.environ["PATH"] = ":".join(folder for folder in path.split(":") if folder.startswith("/")) or os.defpath
+        os.environ["PATH"] = absolute_path(path)
     try:
         code = _dispatch(sys.argv[1:])
         sys.stdout.flush()

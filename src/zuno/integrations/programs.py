@@ -11,6 +11,7 @@ from msgspec import structs
 from zuno.config.schema import Formatter, LanguageServer
 from zuno.config.settings import Settings
 from zuno.system.confinement import Confinement, within
+from zuno.system.search_path import absolute_folders
 
 Entry = TypeVar("Entry", Formatter, LanguageServer)
 
@@ -54,7 +55,7 @@ def command_of(
 
 def find_program(name: str, search_path: str, writable: Sequence[Path]) -> str | None:
     """The first on PATH that no agent can have put there."""
-    for folder in filter(os.path.isabs, search_path.split(":")):
+    for folder in absolute_folders(search_path):
         program = os.path.join(folder, name)
         if os.access(program, os.X_OK) and os.path.isfile(program):
             places = (os.path.normpath(folder), os.path.realpath(folder), os.path.realpath(program))

@@ -16,6 +16,7 @@ from typing import BinaryIO
 from msgspec import Struct
 
 from zuno.core.errors import ZunoError
+from zuno.system.search_path import absolute_path
 from zuno.system.spawner import LINUX, View
 
 GRACE_SECONDS = 0.5  # between asking a tree to end and killing it
@@ -111,9 +112,7 @@ class Spawner:
 
 
 def _with_absolute_path(env: Mapping[str, str]) -> dict[str, str]:
-    """A relative or empty entry of PATH would let the project stand in for `git`, or for a script's interpreter."""
-    folders = [folder for folder in env.get("PATH", "").split(":") if folder.startswith("/")]
-    return {**env, "PATH": ":".join(folders) or os.defpath} if "PATH" in env else dict(env)
+    return {**env, "PATH": absolute_path(env["PATH"])} if "PATH" in env else dict(env)
 
 
 class Child:

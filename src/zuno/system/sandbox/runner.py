@@ -15,6 +15,7 @@ from zuno.system.sandbox import environment
 from zuno.system.sandbox.api import Command, Copy, Diagnosis, Exit, Sandbox, SandboxUnavailable
 from zuno.system.sandbox.backends import CANDIDATES, Backend, Namespaces
 from zuno.system.sandbox.group import Group
+from zuno.system.search_path import absolute_folders
 
 MAX_SCRIPT_BYTES = 128 * 1024 - 1  # the most that Linux passes in one argument
 _NAMESPACE_REMEDIES = (
@@ -141,5 +142,5 @@ def _default_shell(env: dict[str, str]) -> str:
     """Bash, whose syntax the permission rules read, whatever the user's login shell is."""
     # The one that comes with macOS is from 2007, and misreads an apostrophe in `$(cat <<EOF ...)`.
     newer = ("/opt/homebrew/bin", "/usr/local/bin") if sys.platform == "darwin" else ()
-    folders = (*newer, "/bin", *(folder for folder in env.get("PATH", "").split(":") if folder.startswith("/")))
+    folders = (*newer, "/bin", *absolute_folders(env.get("PATH", "")))
     return next((path for folder in folders if os.access(path := f"{folder}/bash", os.X_OK)), "/bin/sh")

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from zuno.system.sandbox.repositories import read
+from zuno.system.search_path import absolute_folders
 
 _PACKAGES = "node_modules"
 
@@ -38,7 +39,7 @@ def link(original: Path, copy: Path) -> None:
 
 def editable_sources(project: Path, environments: Iterable[Path], env: Mapping[str, str]) -> Iterator[str]:
     """The project's folders, relative to it, that any Python within reach imports from through an editable install."""
-    on_path = (Path(folder).parent for folder in env.get("PATH", "").split(":") if folder.startswith("/"))
+    on_path = (Path(folder).parent for folder in absolute_folders(env.get("PATH", "")))
     user = Path(env.get("HOME") or "/", ".local")
     inside = rf"{re.escape(str(project))}(?:/[^'\"\r\n]*)?(?=['\"]|\r?$)"
     for prefix in dict.fromkeys((*environments, *on_path, user)):
