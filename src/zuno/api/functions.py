@@ -14,7 +14,7 @@ from zuno.core.errors import ConfigError
 from zuno.core.messages import Output
 from zuno.core.permissions import Need
 from zuno.core.text import headline
-from zuno.core.tools import Arguments, CallContext, Proposal, Tool, ToolSpec
+from zuno.core.tools import TOOL_NAME, Arguments, CallContext, Proposal, Tool, ToolSpec
 from zuno.integrations.mcp.schemas import plain_schema
 from zuno.orchestration.surface import BUILTIN
 
@@ -52,7 +52,7 @@ class FunctionTool(Tool[Arguments]):
         return Proposal(headline(shown), [Need(self.name)], run, lambda: shown)
 
     def _describe(self, docstring: str) -> None:
-        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", self.name):
+        if not re.fullmatch(TOOL_NAME, self.name):
             raise ValueError("it needs a name of at most 64 ASCII letters, digits and underscores. Write it with def.")
         if self.name in BUILTIN:
             raise ValueError("a built-in tool has that name. Rename it.")

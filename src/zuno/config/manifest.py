@@ -16,11 +16,11 @@ from zuno.config.tree import Key, mistake
 from zuno.config.validation import Invalid, conform
 from zuno.core.errors import ConfigError
 from zuno.core.messages import Json
+from zuno.core.tools import TOOL_NAME
 
 MAX_FILES = 10_000
 MAX_BYTES = 256 * 2**20
 ID = r"[a-z0-9][a-z0-9._-]{0,63}"
-_TOOL_NAME = r"[A-Za-z_][A-Za-z0-9_-]{0,63}"  # what every provider accepts
 
 Capability = Literal["host.full", "workspace.read", "workspace.write", "network"]
 
@@ -177,7 +177,7 @@ def _problems(manifest: Manifest, root: Path) -> Iterator[tuple[Key, str]]:
         if not (0 < len(skill.name) <= 64 and skill.name.isprintable()):
             yield ("skills", index, "name"), "must be 1 to 64 characters of text."
     for name, tool in manifest.tools.items():
-        if not re.fullmatch(_TOOL_NAME, name):
+        if not re.fullmatch(TOOL_NAME, name):
             yield ("tools", name), "must be named with up to 64 letters, digits, '_' and '-', starting with a letter."
         if tool.parameters.get("type") != "object":
             yield ("tools", name, "parameters"), 'must be a JSON Schema whose "type" is "object".'

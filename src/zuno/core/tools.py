@@ -13,6 +13,7 @@ from zuno.core.messages import Json, Output, Record
 from zuno.core.permissions import Need
 
 Effect = Literal["read_only", "user_mediated", "delegating", "side_effecting"]
+TOOL_NAME = r"[A-Za-z_][A-Za-z0-9_-]{0,63}"  # what every provider accepts
 
 
 class ToolSpec(Record, frozen=True):

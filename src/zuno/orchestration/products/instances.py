@@ -8,6 +8,7 @@ from msgspec import Struct
 from zuno.config.schema import ProductAgent
 from zuno.config.settings import Settings
 from zuno.core.permissions import Need
+from zuno.core.tools import TOOL_NAME
 from zuno.engine.permissions import Policy, judge
 from zuno.orchestration import surface
 from zuno.orchestration.products.claude_code import ClaudeCode
@@ -55,7 +56,7 @@ def enabled_instances(settings: Settings) -> dict[str, Instance]:
         key, modes = ("productAgent", name), _KINDS[config.kind].modes
         settings.require(*key)
         tool = config.tool_name or f"subagent_{re.sub(r'[^A-Za-z0-9_]', '_', name)}"
-        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", tool):
+        if not re.fullmatch(TOOL_NAME, tool):
             raise settings.mistake(key, "needs a toolName of at most 64 letters, digits, _ or -, led by a letter.")
         if tool in found or tool in surface.BUILTIN:
             raise settings.mistake(key, f'needs another toolName: "{tool}" is taken.')
