@@ -1,6 +1,6 @@
 """A conversation in terms that no provider owns. These types are stored: add fields, with defaults, and remove none."""
 
-from typing import Any, Literal
+from typing import Any, Literal, TypeGuard
 
 from msgspec import Struct
 
@@ -84,6 +84,10 @@ class UserMessage(Record, frozen=True, tag="user"):
     topic: str = ""  # of a note, which is repeated only when the text on its topic changes
     choice: Json | None = None  # of a command: the agent and the model for the turn that it starts, and no later one
     attachments: tuple[Attachment, ...] = ()
+
+
+def is_prompt(event: object) -> TypeGuard[UserMessage]:
+    return isinstance(event, UserMessage) and event.source == "prompt"
 
 
 Finish = Literal["stop", "length", "refusal"]

@@ -8,7 +8,7 @@ from msgspec import structs
 from zuno.config.schema import CompactionConfig
 from zuno.core.errors import Fault, ProviderError, ZunoError
 from zuno.core.events import Compacted, Notice
-from zuno.core.messages import AssistantMessage, Message, ToolResult, UserMessage
+from zuno.core.messages import AssistantMessage, Message, ToolResult, UserMessage, is_prompt
 from zuno.core.models import Model
 from zuno.core.text import count_tokens, packaged_prompt, shorten
 from zuno.engine.model import ModelChannel
@@ -72,7 +72,7 @@ class Compactor:
         trim = sum(map(size_of, tail)) > room // 2 and any(trimmed(message) is not message for message in tail)
         after = structs.replace(before, trimmed_before=end) if trim else before
         if any(not isinstance(message, UserMessage) or message.source in ("prompt", "report") for message in head):
-            prompts = [message.text for message in head if _is_prompt(message) and isinstance(message, UserMessage)]
+            prompts = [message.text for message in head if is_prompt(message)]
             after = Compacted(
                 summary=shorten(await self._summarise(head, room), min(MAX_SUMMARY_CHARS, room)),
                 requests=_within([*before.requests, *prompts], min(MAX_REQUEST_CHARS, room // 2)),
@@ -103,17 +103,17 @@ class Compactor:
         cut = len(messages)
         while cut and isinstance(last := messages[cut - 1], UserMessage) and last.source != "summary":
             cut -= 1
-            if _is_prompt(last) and any(map(_is_prompt, _trailing_input(messages[:cut]))):
+            if is_prompt(last) and any(map(is_prompt, _trailing_input(messages[:cut]))):
                 return cut  # an earlier prompt went unanswered, perhaps for its size; it must not block this one
         if cut and isinstance(messages[cut - 1], ToolResult):
             cut = max(index for index in range(cut) if isinstance(messages[index], AssistantMessage))
-        size, turns = sum(map(size_of, messages[cut:])), sum(map(_is_prompt, messages[cut:]))
+        size, turns = sum(map(size_of, messages[cut:])), sum(map(is_prompt, messages[cut:]))
         first_reply = next((i for i, message in enumerate(messages) if isinstance(message, AssistantMessage)), cut)
         for index in range(cut - 1, first_reply, -1):
             size += size_of(messages[index])
             if size > budget or turns >= self._config.tail_turns:
                 break
-            turns += _is_prompt(messages[index])
+            turns += is_prompt(messages[index])
             if not isinstance(messages[index], ToolResult):
                 cut = index
         return cut
@@ -140,10 +140,6 @@ class Compactor:
                     break
                 limit = min(limit, len(text))
         raise CompactionFailed(f"The history could not be compacted and is unchanged: {reason}")
-
-
-def _is_prompt(message: Message) -> bool:
-    return isinstance(message, UserMessage) and message.source == "prompt"
 
 
 def _trailing_input(messages: Sequence[Message]) -> Iterator[Message]:

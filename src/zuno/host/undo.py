@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 
 from zuno.core.errors import ConfigError, ZunoError
 from zuno.core.events import FileChange, TurnEnded, TurnStarted
-from zuno.core.messages import AssistantMessage, UserMessage
+from zuno.core.messages import AssistantMessage, UserMessage, is_prompt
 from zuno.host.file_diff import diff_of
 from zuno.host.host import Host
 from zuno.integrations.background.commands import unrecorded_writers
@@ -68,7 +68,7 @@ class Undo:
         """Take back all from the user's message at `seq` on, and fork the session as it was before that message."""
         async with self._idle(session_id) as root:
             found = self._store.log.of_session(root, UserMessage, start=seq, end=seq + 1)
-            if not any(isinstance(entry.event, UserMessage) and entry.event.source == "prompt" for entry in found):
+            if not any(is_prompt(entry.event) for entry in found):
                 raise ConfigError(f"There is no message of yours at {seq} in {root}.")
             changes = self._history.changes(root, start=seq)
             result = await self._take_back(root, changes, last_turn(self._store, root), start=seq)

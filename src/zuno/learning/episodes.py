@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from zuno.core.events import TurnEnded, TurnStarted
-from zuno.core.messages import AssistantMessage, Message, ToolCall, ToolResult, UserMessage
+from zuno.core.messages import AssistantMessage, Message, ToolCall, ToolResult, UserMessage, is_prompt
 from zuno.core.text import shorten
 from zuno.learning.screening import Screen
 from zuno.store.log import END
@@ -32,7 +32,7 @@ class Episode(Struct, frozen=True):
 
     @property
     def prompt(self) -> str:
-        said = (one for one in self.messages if isinstance(one, UserMessage) and one.source == "prompt")
+        said = (one for one in self.messages if is_prompt(one))
         return "\n\n".join(one.text for one in said)
 
     @property

@@ -8,7 +8,7 @@ from msgspec import Meta
 
 from zuno.config.catalog import Catalog
 from zuno.core.errors import ToolError
-from zuno.core.messages import AssistantMessage, Output, UserMessage
+from zuno.core.messages import AssistantMessage, Output, UserMessage, is_prompt
 from zuno.core.models import Provider
 from zuno.core.permissions import Need
 from zuno.core.text import headline
@@ -108,7 +108,7 @@ class Learning(Integration):
         for seq, message in zip(reversed(transcript.seqs), reversed(transcript.messages), strict=True):
             if isinstance(message, AssistantMessage):
                 break
-            if isinstance(message, UserMessage) and message.source == "prompt" and seq not in served:
+            if is_prompt(message) and seq not in served:
                 served.add(seq)
                 prompts.append(message.text)
         if not prompts:

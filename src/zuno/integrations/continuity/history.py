@@ -8,7 +8,7 @@ from msgspec import Meta
 
 from zuno.core.errors import ToolError
 from zuno.core.events import Compacted
-from zuno.core.messages import AssistantMessage, Message, Output, ToolResult, UserMessage
+from zuno.core.messages import AssistantMessage, Message, Output, ToolResult, UserMessage, is_prompt
 from zuno.core.permissions import Need
 from zuno.core.text import headline
 from zuno.core.tools import Arguments, CallContext, Proposal, Tool
@@ -73,7 +73,7 @@ class History(Tool[HistoryArguments]):
 
     def _window(self, number: int, edges: list[int]) -> str:
         items = self._items(edges[number - 1], edges[number])
-        prompts = (one.text for _, one in items if isinstance(one, UserMessage) and one.source == "prompt")
+        prompts = (one.text for _, one in items if is_prompt(one))
         return f"window {number}: {len(items)} items. {headline(next(prompts, ''), 120)}".strip()
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from zuno.config.schema import GoalConfig
 from zuno.core.errors import ToolError, ZunoError
-from zuno.core.messages import Output, ToolCall, UserMessage
+from zuno.core.messages import Output, ToolCall, is_prompt
 from zuno.core.tools import Proposal
 from zuno.engine.guards import LoopGuard
 from zuno.engine.hooks import Hook
@@ -85,6 +85,6 @@ class Guide(Hook):
         for seq, message in zip(reversed(transcript.seqs), reversed(transcript.messages), strict=True):
             if seq <= heard:
                 break
-            if isinstance(message, UserMessage) and message.source == "prompt":
+            if is_prompt(message):
                 return heard > 0
         return False

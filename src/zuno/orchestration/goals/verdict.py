@@ -8,7 +8,7 @@ from zuno.config.schema import GoalConfig, GoalRetry
 from zuno.core.display import duration
 from zuno.core.errors import Fault
 from zuno.core.events import Event, TurnEnded
-from zuno.core.messages import AssistantMessage, ToolResult, UserMessage
+from zuno.core.messages import AssistantMessage, ToolResult, UserMessage, is_prompt
 from zuno.core.text import headline
 from zuno.orchestration.goals.goal import CAP, Goal, GoalBook
 
@@ -25,7 +25,7 @@ def assess(book: GoalBook, goal: Goal, files: str, config: GoalConfig) -> Goal:
     if not (ended := next((event for event in reversed(events) if isinstance(event, TurnEnded)), None)):
         return goal
     goal = book.save(goal, judged=log.head(), retry_at=0.0, detail="")
-    prompts = [at for at, event in enumerate(events) if _is_prompt(event)]
+    prompts = [at for at, event in enumerate(events) if is_prompt(event)]
     if prompts:
         goal, events = book.save(goal, unattended=0, stalled=0), events[prompts[-1] :]
     results = [event for event in events if isinstance(event, ToolResult)]
@@ -72,7 +72,7 @@ def admit_turn(book: GoalBook, goal: Goal, config: GoalConfig) -> Goal:
     """Counts a turn, or pauses. While jobs' reports start the turns, the session is never idle for `assess`."""
     turns = goal.unattended
     for entry in book.store.log.of_session(goal.session, UserMessage, TurnEnded, start=goal.judged + 1):
-        turns = 0 if _is_prompt(entry.event) else turns + isinstance(entry.event, TurnEnded)
+        turns = 0 if is_prompt(entry.event) else turns + isinstance(entry.event, TurnEnded)
     goal = _within_limit(book, goal, turns, config)
     return book.save(goal, turns=goal.turns + 1) if goal.status == "active" else goal
 
@@ -80,10 +80,6 @@ def admit_turn(book: GoalBook, goal: Goal, config: GoalConfig) -> Goal:
 def _within_limit(book: GoalBook, goal: Goal, turns: int, config: GoalConfig) -> Goal:
     detail = f"It has had {turns} turns on its own (goal.max_turns). Resume it for as many more."
     return goal if turns < config.max_turns else book.move(goal, "paused", detail, "turn_budget")
-
-
-def _is_prompt(event: Event) -> bool:
-    return isinstance(event, UserMessage) and event.source == "prompt"
 
 
 def _after_failure(

@@ -1,7 +1,7 @@
 """The turn of the root session that a change is put down to."""
 
 from zuno.core.events import JobChanged, TurnStarted
-from zuno.core.messages import UserMessage
+from zuno.core.messages import UserMessage, is_prompt
 from zuno.store.file_history import Cause
 from zuno.store.jobs import Job
 from zuno.store.log import END
@@ -36,7 +36,7 @@ def last_turn(store: Store, root: str, end: int = END) -> int:
     """Where the last turn that had a person's message began, or 0. One that a report woke counts as more of it."""
     while entry := store.log.last(root, UserMessage, end=end):
         end = entry.seq
-        if isinstance(entry.event, UserMessage) and entry.event.source == "prompt":
+        if is_prompt(entry.event):
             started = store.log.last(root, TurnStarted, end=end)
             return started.seq if started else end
     return 0
