@@ -63,11 +63,11 @@ def remove_spares(paths: Iterable[Path]) -> None:
     """What a kill has left beside these files while they were being written."""
     for path in paths:
         with suppress(OSError):
-            for spare in path.parent.glob(f"{_spare_prefix(path.name)}*.tmp"):
+            for spare in path.parent.glob(f"{spare_prefix(path.name)}*.tmp"):
                 spare.unlink()
 
 
-def _spare_prefix(name: str) -> str:
+def spare_prefix(name: str | bytes) -> str:
     return f".zuno-{zlib.crc32(os.fsencode(name)):x}"
 
 
@@ -77,7 +77,7 @@ class _Staging:
     def __init__(self, folder: int, name: str, undo: ExitStack) -> None:
         self._folder = folder
         self._name = name
-        self._spare = f"{_spare_prefix(name)}-{os.urandom(4).hex()}.tmp"
+        self._spare = f"{spare_prefix(name)}-{os.urandom(4).hex()}.tmp"
         self._undo = undo
 
     def delete(self) -> Callable[[], None]:

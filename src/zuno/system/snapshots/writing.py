@@ -2,13 +2,12 @@
 
 import os
 import stat
-import zlib
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from zuno.core.events import FileChange
-from zuno.system.files import replace_files
+from zuno.system.files import replace_files, spare_prefix
 from zuno.system.snapshots.cursor import ABSENT, CREATING, READING, Cursor
 from zuno.system.snapshots.objects import LINK, MAX_FILE_BYTES, UNKNOWN, mode_of, name_of
 from zuno.system.snapshots.scan import read_file
@@ -88,7 +87,7 @@ def _write(root: Path, change: FileChange, contents: dict[str, bytes], cwd: Path
 
 def _put(folder: int, name: bytes, mode: int, data: bytes) -> None:
     """A kill leaves no half-written file under the name, and the next attempt clears away the spare."""
-    spare = f".zuno-{zlib.crc32(name):x}.tmp"
+    spare = f"{spare_prefix(name)}.tmp"
     with suppress(FileNotFoundError):
         os.unlink(spare, dir_fd=folder)
     try:
