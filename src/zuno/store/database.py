@@ -142,10 +142,12 @@ class Database:
         await _wait_among(self._resting, seconds)
 
     async def _write_due(self) -> None:
+        import asyncio
+
         try:
-            await _wait_among(set(), BATCH_SECONDS)
+            await asyncio.sleep(BATCH_SECONDS)
             if len(self._due) > CROWD:  # nobody reads that many streams at once
-                await _wait_among(set(), 3 * BATCH_SECONDS)
+                await asyncio.sleep(3 * BATCH_SECONDS)
             with suppress(StoreError):  # each writer's next transaction reports it
                 async with self.transaction():
                     for write in self._due:
