@@ -52,7 +52,7 @@ class Conversation:
         if entry.seq > self._seq:
             self._fold.add(entry.event)
             if isinstance(entry.event, RequestSent) and not self.top:
-                self._insist(entry.seq)
+                self._let_go(entry.seq)
 
     def end_turn(self) -> None:
         self._fold.end_turn()
@@ -71,7 +71,7 @@ class Conversation:
             self.top = self.top[0] + len(earlier.blocks), self.top[1]
         return len(earlier.blocks)
 
-    def _insist(self, seq: int) -> None:
+    def _let_go(self, seq: int) -> None:
         if self._cut and len(self.blocks) - self._cut[1] >= KEPT:
             (self._oldest, index), self._cut = self._cut, None
             del self.blocks[:index]
