@@ -29,6 +29,12 @@ class Settings(Struct, frozen=True, kw_only=True):
         """The file or layer that set a key, such as `origin("agents", "deep", "model")`, for error messages."""
         return origin(self.layers, key)
 
+    def layer_of(self, *key: str | int) -> Layer:
+        """The one whose value won, of a key that is set."""
+        layer = _strongest(self.layers, key)
+        assert layer
+        return layer
+
     def mistake(self, key: Key, problem: str) -> ConfigError:
         """An error that names the file and the key. `problem` continues the sentence: "must be ..."."""
         return mistake(self.origin(*key), key, problem)
@@ -49,7 +55,10 @@ class Settings(Struct, frozen=True, kw_only=True):
 def origin(layers: Sequence[Layer], key: Key) -> str:
     """The strongest layer that has the key or, failing that, as much of it as any has."""
     for depth in range(len(key), 0, -1):
-        for layer in reversed(layers):
-            if lookup(layer.data, key[:depth], ABSENT) is not ABSENT:
-                return layer.source
+        if layer := _strongest(layers, key[:depth]):
+            return layer.source
     return "the defaults"
+
+
+def _strongest(layers: Sequence[Layer], key: Key) -> Layer | None:
+    return next((layer for layer in reversed(layers) if lookup(layer.data, key, ABSENT) is not ABSENT), None)

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from zuno.config.layers import packages
 from zuno.config.manifest import Package
 from zuno.config.settings import Settings
-from zuno.config.tree import lookup, mistake
+from zuno.config.tree import mistake
 from zuno.core.errors import ZunoError
 from zuno.core.events import Notice
 from zuno.core.messages import AssistantMessage, Json, UserMessage
@@ -225,7 +225,7 @@ def _check_grants(package: Package, settings: Settings) -> None:
 
 def _hook_folder(settings: Settings, name: str) -> Path:
     """Programs load code from where they run, so a hook of the user's own stays out of the repository."""
-    layer = next(one for one in reversed(settings.layers) if lookup(one.data, ("hooks", name, "command")))
+    layer = settings.layer_of("hooks", name, "command")
     if layer.project:
         return settings.paths.worktree
     return layer.base if layer.file else settings.paths.home

@@ -14,7 +14,6 @@ from msgspec import structs
 from zuno.config.schema import McpServer
 from zuno.config.secrets import configured_secrets
 from zuno.config.settings import Settings
-from zuno.config.tree import lookup
 from zuno.core.errors import ConfigError, ToolError
 from zuno.core.messages import Json
 from zuno.core.requests import Question, Reply
@@ -156,8 +155,7 @@ def _placed(name: str, settings: Settings) -> McpServer:
     if not config.command:
         return config
     config = structs.replace(config, environment={"ZUNO_WORKSPACE": root} | config.environment)
-    layer = next(one for one in reversed(settings.layers) if lookup(one.data, ("mcp", name, "command")))
-    if config.cwd or layer.project:
+    if config.cwd or settings.layer_of("mcp", name, "command").project:
         return structs.replace(config, cwd=config.cwd or root)
     command = (os.path.normpath(f"{root}/{word}") if f"{word}/".startswith("./") else word for word in config.command)
     return structs.replace(config, command=tuple(command))
