@@ -1,6 +1,7 @@
 """A session's tree of agents, summed up from the log."""
 
 import time
+from collections.abc import Iterator
 
 from msgspec import Struct
 
@@ -16,12 +17,21 @@ class Branch(Struct):
     status: str = "idle"
     models: list[str] = []  # in the order of first use
     effort: str | None = None
-    seconds: float = 0.0  # in turns
+    turns: list[tuple[float, float | None]] = []  # when each began and, unless it still runs, when it ended
     children: list["Branch"] = []
+
+    @property
+    def seconds(self) -> float:
+        return sum((max((ended or time.time()) - began, 0) for began, ended in self.turns), 0.0)
 
     @property
     def total(self) -> Usage:
         return sum((child.total for child in self.children), self.session.usage)
+
+    def walk(self) -> Iterator["Branch"]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
 
 
 async def inspect_tree(records: Records, top: Session) -> Branch:
@@ -48,10 +58,11 @@ def _branch(store: Store, session: Session) -> Branch:
             case TurnEnded():
                 # After a crash the end is recorded much later, by the next owner.
                 last = store.log.last(session.id, AssistantMessage, end=entry.seq) if not event.steps else entry
-                branch.seconds += max(last.time - began, 0) if began and last else 0
+                if began:
+                    branch.turns.append((began, max(last.time, began) if last else began))
                 began, branch.status = None, event.status
     if began:
         running = not store.sessions.is_free(session.id)
         branch.status = "running" if running else "interrupted"
-        branch.seconds += max((time.time() if running else session.updated) - began, 0)
+        branch.turns.append((began, None if running else max(session.updated, began)))
     return branch

@@ -1,16 +1,13 @@
 """A session's team at one moment: all that a timeline and a workflow graph are drawn from."""
 
 import time
-from collections.abc import Iterator
 from typing import Annotated
 
 from msgspec import Meta
 
-from zuno.core.events import TurnEnded, TurnStarted
-from zuno.core.messages import AssistantMessage
 from zuno.core.requests import Approval
 from zuno.host import wire
-from zuno.host.activity import is_running, is_working, waiting_requests
+from zuno.host.activity import is_working, waiting_requests
 from zuno.host.host import Host
 from zuno.host.inspection import inspect_tree
 from zuno.orchestration.templates import stages
@@ -53,7 +50,7 @@ class Tree(Shape, frozen=True):
 
 
 async def tree_of(host: Host, top: sessions.Session) -> Tree:
-    root = shaped(Branch, wire.branch_fields(await inspect_tree(host.records, top)))
+    root = await inspect_tree(host.records, top)
     members = host.store.sessions.subtree(top.id)
     jobs = [job for member in members for job in host.store.jobs.of_session(member.id)]
     named = {job.agent for job in jobs if job.kind == "workflow"}
@@ -62,8 +59,8 @@ async def tree_of(host: Host, top: sessions.Session) -> Tree:
         time.time(),
         is_working(host, top),
         Session.of(top),
-        root,
-        [turn for member in members for turn in _turns(host, member)],
+        shaped(Branch, wire.branch_fields(root)),
+        [Turn(branch.session.id, began, ended) for branch in root.walk() for began, ended in branch.turns],
         [Job.of(job) for job in jobs],
         [workflow for workflow in workflows_of(host) if workflow.name in named],
         [Permission.of(one.id, asked) for one, asked in requests if isinstance(asked, Approval)],
@@ -77,17 +74,3 @@ def workflows_of(host: Host) -> list[Workflow]:
         Workflow(name, flow.description, [shaped(Node, node) for stage in stages(flow.nodes) for node in stage])
         for name, flow in host.team.resolver.templates.workflows.items()
     ]
-
-
-def _turns(host: Host, session: sessions.Session) -> Iterator[Turn]:
-    log, began = host.store.log, None
-    for entry in log.of_session(session.id, TurnStarted, TurnEnded):
-        if isinstance(entry.event, TurnStarted):
-            began = entry.time
-        elif began and isinstance(entry.event, TurnEnded):
-            # After a crash the end is recorded much later, by the next owner.
-            last = entry if entry.event.steps else log.last(session.id, AssistantMessage, end=entry.seq)
-            yield Turn(session.id, began, max(last.time, began) if last else began)
-            began = None
-    if began:
-        yield Turn(session.id, began, None if is_running(host, session) else max(session.updated, began))
