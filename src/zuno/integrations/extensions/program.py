@@ -34,14 +34,9 @@ class Program:
     @asynccontextmanager
     async def launch(cls, argv: Sequence[str], env: Mapping[str, str], cwd: Path) -> AsyncIterator["Program"]:
         """On leaving, it and all that it started are killed."""
-        self = cls()
+        spawner, self = shared_spawner(), cls()
         async with AsyncExitStack() as stack:
-            for pipe in self._pipes:
-                stack.callback(pipe.close)
-            inlets = (pipe.inlet for pipe in self._pipes)
-            child, self.input = await start_with_input(stack, shared_spawner(), argv, env, cwd, *inlets)
-            for pipe in self._pipes:
-                pipe.close_inlet()
+            child, self.input = await start_with_input(stack, spawner, argv, env, cwd, *self._pipes)
             stack.push_async_callback(_kill, child, asyncio.create_task(self._watch(child)))
             yield self
 

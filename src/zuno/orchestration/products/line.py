@@ -35,14 +35,10 @@ class Line:
     async def open(self, argv: Sequence[str], env: Mapping[str, str], cwd: Path) -> AsyncIterator[None]:
         """On leaving, all that it started is dead: with a spawner of its own, even a daemon is known to be its."""
         async with AsyncExitStack() as stack:
-            output, errors = Pipe(self._frames.feed_data), Pipe(self._keep_error)
-            stack.callback(output.close)
-            stack.callback(errors.close)
             spawner = Spawner()
             stack.push_async_callback(spawner.close)
-            child, self.input = await start_with_input(stack, spawner, argv, env, cwd, output.inlet, errors.inlet)
-            output.close_inlet()
-            errors.close_inlet()
+            output, errors = Pipe(self._frames.feed_data), Pipe(self._keep_error)
+            child, self.input = await start_with_input(stack, spawner, argv, env, cwd, output, errors)
             await child.signal(0)  # raises if it could not be started
             self._ending = asyncio.create_task(self._watch(child, output, errors))
             output.ended.add_done_callback(lambda _: self._frames.feed_eof())

@@ -62,12 +62,8 @@ class Program:
             source = stack.enter_context(os.fdopen(ours, "rb", 0))
             stdout, _ = await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(self._output), source)
             stack.callback(stdout.close)
-            errors = Pipe(self._hear)
-            stack.callback(errors.close)
-            child, stdin = await start_with_input(
-                stack, shared_spawner(), server.config.command, env, self._folder(), theirs, errors.inlet
-            )
-        errors.close_inlet()
+            spawner, folder, errors = shared_spawner(), self._folder(), Pipe(self._hear)
+            child, stdin = await start_with_input(stack, spawner, server.config.command, env, folder, theirs, errors)
         return child, stdin, errors
 
     def _folder(self) -> Path:
