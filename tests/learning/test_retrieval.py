@@ -3,6 +3,7 @@ import random
 import pytest
 
 from zuno.core.text import count_tokens
+from zuno.integrations.continuity.search import search as search_texts
 from zuno.learning.retrieval import DEPTH, briefing, index, search
 from zuno.store.experiences import Experience, Experiences
 from zuno.store.store import Store
@@ -35,6 +36,15 @@ async def holding(*texts):
 async def test_english_and_chinese_queries_find_their_experiences(query, found):
     experiences = await holding("Running migrations needs loadConfig", "部署前先清理Redis缓存，否则死锁")
     assert [one.id for one in search(experiences, "/p", query, 5)] == found
+
+
+@pytest.mark.parametrize(
+    ("sentence", "word"),
+    [("รันการทดสอบก่อน", "ทดสอบ"), ("ແລ່ນການທົດສອບກ່ອນ", "ການ"), ("テストを先に実行する", "実行"), ("ㄅㄆㄇㄈ", "ㄆㄇ")],
+)
+async def test_a_word_is_found_inside_a_sentence_that_has_no_spaces(sentence, word):
+    assert [one.lesson for one in search(await holding("other", sentence), "/p", word, 5)] == [sentence]
+    assert word in search_texts(sentence, {"note": word}, 0)
 
 
 async def test_the_project_comes_first_and_another_project_never():

@@ -7,12 +7,12 @@ from collections import Counter
 from collections.abc import Mapping
 
 from zuno.core.errors import ToolError
+from zuno.integrations.words import pairs_in, runs_and_words
 
 PAGE_CHARS = 8000
 MAX_HITS = 10
 MAX_TERMS = 32
 AROUND = 150  # characters on each side of a hit
-_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff"
 
 
 def search(query: str | None, texts: Mapping[str, str], offset: int) -> str:
@@ -48,9 +48,8 @@ def _folded(text: str) -> str:
 def _terms(phrase: str) -> list[str]:
     """Words, without a plain English ending; where a script has no spaces, pairs of characters."""
     terms: list[str] = []
-    for run, word in re.findall(rf"([{_UNSPACED}]+)|([^\W{_UNSPACED}]+)", phrase):
-        pairs = [run[start : start + 2] for start in range(max(len(run) - 1, 1))]
-        terms += pairs if run else [re.sub(r"(?<=[a-z]{4})(?:ing|ed|es|s)$", "", word)]
+    for run, word in runs_and_words(phrase):
+        terms += pairs_in(run) if run else [re.sub(r"(?<=[a-z]{4})(?:ing|ed|es|s)$", "", word)]
     return terms
 
 
