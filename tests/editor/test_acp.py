@@ -407,3 +407,11 @@ def test_only_protocol_goes_to_stdout_and_check_tells_whether_a_session_could_st
     assert "orchestrator on lab/root" in project.zuno("acp", "--check").stdout
     project.config = {}
     assert "API_KEY" in project.zuno("acp", "--check", status=2).stderr
+
+
+async def test_an_embedded_file_reads_as_a_mentioned_one_however_it_was_saved(project, editor):
+    saved = schema.TextResourceContents(uri=(project.root / "a.py").as_uri(), text="\ufeffx = 1\r\ny = 2\r\n")
+    async with editor() as zed:
+        await zed.new()
+        await zed.say("See", schema.EmbeddedResourceContentBlock(resource=saved))
+    assert '<file path="a.py">\nx = 1\ny = 2\n</file>' in said(project.sent("root")[0])

@@ -13,7 +13,7 @@ from zuno.tools.attachments import HEAD_BYTES, Attachments, media_type
 from zuno.tools.ripgrep import ripgrep, walk
 
 MAX_FILES, MAX_FILE_BYTES, MAX_FILE_LINES = 16, 51_200, 2000
-FILES_BEGIN = '\n\n<file path="'
+_FILES_BEGIN = '\n\n<file path="'
 _MENTION = r'(?<!\S)@(?:"([^"\n]+)"|(\S+))'
 
 
@@ -23,7 +23,7 @@ def spelling(path: str) -> str:
 
 def without_files(text: str) -> str:
     """A message as it was typed."""
-    return text.partition(FILES_BEGIN)[0] if text.endswith("</file>") else text
+    return text.partition(_FILES_BEGIN)[0] if text.endswith("</file>") else text
 
 
 def is_too_large(data: bytes) -> bool:
@@ -31,7 +31,8 @@ def is_too_large(data: bytes) -> bool:
 
 
 def file_block(name: str, text: str) -> str:
-    return f'{FILES_BEGIN}{name}">\n{text.rstrip()}\n</file>'
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n").rstrip()
+    return f'{_FILES_BEGIN}{name}">\n{text}\n</file>'
 
 
 async def project_files(settings: Settings) -> list[str]:
@@ -94,7 +95,7 @@ def _read(store: Attachments, name: str, path: Path) -> Attachment | str | None:
                 return store.add_file(file, path.name, data)
         if is_too_large(data) or b"\0" in data:
             return None
-        return data.decode("utf-8-sig").replace("\r\n", "\n")
+        return data.decode()
     except UnicodeDecodeError:
         return None
     except OSError as error:
