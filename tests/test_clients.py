@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import threading
 from contextlib import asynccontextmanager
 
 import httpx2
@@ -10,7 +11,7 @@ import msgspec
 import pytest
 from support.editor import editing
 from support.model_server import Answer
-from support.project import ASIDE, edit, read, shell, task, until, write
+from support.project import ASIDE, after, begin, edit, read, shell, task, until, write
 from support.tui import sitting
 
 import zuno
@@ -165,3 +166,17 @@ async def test_a_childs_approvals_are_answered_in_other_clients_and_other_proces
     assert taken_back == ["by-http", "by-acp", "by-tui", "refused"]
     assert [name for name in taken_back if project.has(name)] == ["by-http", "by-acp", "by-tui"]
     assert "Not that one" in project.sent("fixer")[-1].results[-1]
+
+
+async def test_a_run_that_waits_among_the_prompts_of_another_process_prints_only_its_own_answer(project):
+    project.script("root", after(release := threading.Event(), "first"), "second", "third", "fourth")
+    async with project.open() as host:
+        session, _ = await begin(host)
+        await until(lambda: project.sent("root"))
+        await host.submit(session, "again")
+        process = project.start("run", "--session", session, "again")
+        await until(lambda: len(host.store.inbox.pending(session)) == 2)
+        await host.submit(session, "behind")
+        release.set()
+        printed, _ = await asyncio.to_thread(process.communicate, timeout=MOST_SECONDS)
+    assert (printed, process.returncode) == ("third\n", 0)

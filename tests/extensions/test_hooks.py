@@ -1,10 +1,12 @@
 import json
 import sys
+import threading
 
 import pytest
 from support.extensions import own, package
-from support.project import read, said, task, write
+from support.project import after, begin, read, said, task, until, write
 
+import zuno
 from zuno.core.events import RequestSent
 from zuno.core.messages import UserMessage
 from zuno.engine.transcript import Transcript
@@ -35,6 +37,26 @@ async def test_a_prompt_that_does_not_pass_is_never_sent_not_even_with_the_next(
     assert (first.end.status, first.end.error.startswith("The prompt was not sent")) == ("failed", True)
     assert (await project.run("again", session=first.session)).end.status == "completed"
     assert ["hunter2" in said(request) for request in project.server.requests] == [False]
+
+
+def test_a_run_whose_prompt_does_not_pass_has_failed(project):
+    hook(project, "prompt", "echo 'A secret.' >&2; exit 2")
+    lines = project.zuno("run", "--format", "json", "hunter2", status=1).stdout.splitlines()
+    assert json.loads(lines[-1])["status"] == "failed"
+
+
+async def test_a_run_in_python_gets_the_answer_to_its_own_prompt_after_a_hook_has_changed_it(project):
+    hook(project, "prompt", """echo '{"text": "changed"}'""")
+    project.script("root", after(release := threading.Event(), "first"), "second", "third", "fourth")
+    async with project.open() as host, zuno.open(project.root, env=project.env) as workspace:
+        session, _ = await begin(host)
+        await until(lambda: project.sent("root"))
+        await host.submit(session, "ahead")
+        run = workspace.run("mine", session=session)
+        await until(lambda: len(host.store.inbox.pending(session)) == 2)
+        await host.submit(session, "behind")
+        release.set()
+        assert (await run).text == "third"
 
 
 @pytest.mark.parametrize(

@@ -97,7 +97,7 @@ class Thread:
     async def prompt(self, blocks: Sequence[Block]) -> StopReason:
         """It ends when the background jobs, and the turns that they wake, have ended too."""
         self.require_idle()
-        self._exchange = exchange = Exchange(self.id)
+        self._exchange = exchange = Exchange(self._host, self.id)
         self._work = work = asyncio.create_task(self._carry_out(blocks, exchange))
         try:
             await asyncio.wait([work])

@@ -85,7 +85,7 @@ class Run:
     async def _work(self, order: Order) -> Result:
         host, session_id = self._host, await order.session()
         after, job = host.store.log.head(), None
-        exchange = Exchange(session_id, None if order.workflow else order.prompt)
+        exchange = Exchange(host, session_id, None if order.workflow else order.prompt)
         if order.workflow:
             job = await host.start_job(session_id, "workflow", order.workflow, order.prompt)
         else:

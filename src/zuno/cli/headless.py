@@ -14,7 +14,7 @@ from msgspec import Struct, json
 from zuno.cli.signals import on_signal
 from zuno.core.errors import ConfigError, StoreError, ZunoError
 from zuno.core.events import Entry, Notice, Spent, TurnEnded
-from zuno.core.messages import AssistantMessage, Json, ToolResult, Usage, UserMessage
+from zuno.core.messages import AssistantMessage, Json, ToolResult, Usage, UserMessage, is_prompt
 from zuno.host.host import Host
 from zuno.store.database import POLL
 from zuno.store.jobs import Job
@@ -55,7 +55,8 @@ class Headless:
             f"--{name.replace('_', '-')}" for name in _PROCESS_FLAGS if vars(args).get(name) is not None
         ]
         self._prompts_due = 1  # a further one is another process's, and so is its answer
-        self._mine = self._is_over = False
+        self._ahead: list[str] = []  # the prompts of another process that wait before this run's
+        self._mine = self._is_over = self._last_failed = False
         self._statuses: set[str] = set()
         self.view: View
         if args.format == "json":
@@ -74,13 +75,15 @@ class Headless:
         """What happens from here on is shown, and a signal stops it in good order."""
         self._host, self._session, self._after = host, session, host.store.log.head()
         self._summary = Summary(session.id)
+        waiting = [item.message.text for item in host.store.inbox.pending(session.id) if is_prompt(item.message)]
         if not host.store.sessions.is_free(session.id):
             busy = "Another process runs this session"
             if self._own_settings:
                 raise ConfigError(f"{busy}, so {self._own_settings[0]} would not apply. Try again once it is idle.")
             self.view.notice(Notice("info", "handed_over", f"{busy}. It gets the input, and its settings apply."))
+            self._ahead = waiting
         else:  # prompts that a crash left unheard come first
-            self._prompts_due += sum(item.message.source == "prompt" for item in host.store.inbox.pending(session.id))
+            self._prompts_due += len(waiting)
         on_signal(self._stop)
         try:
             yield
@@ -92,6 +95,8 @@ class Headless:
         summary, self._held_back = self._summary, shape is not None
         try:
             await self._follow()
+            if self._prompts_due > 0 and self._last_failed and not job:
+                self._statuses.add("failed")  # before it took the prompt, as when a hook refuses that
             if self._has_goal and not job:
                 self._conclude_goal()
             if shape:
@@ -160,6 +165,8 @@ class Headless:
         elif isinstance(event, ToolResult) and event.output.status == "denied":
             summary.denied.append(f"{event.name} {event.title}".strip())
         match event if entry.session == self._session.id else None:
+            case UserMessage(source="prompt", text=text) if text in self._ahead:
+                self._ahead.remove(text)
             case UserMessage(source="prompt"):
                 self._mine, self._prompts_due = self._prompts_due > 0, self._prompts_due - 1
             case UserMessage(topic="goal:next") if self._has_goal:
@@ -170,6 +177,8 @@ class Headless:
                 self._statuses.add("steps_spent")
             case TurnEnded(status=status) if self._mine:
                 self._statuses.add(status)
+            case TurnEnded(status=status):
+                self._last_failed = status == "failed"
 
     def _conclude_goal(self) -> None:
         """A Goal outlasts turns that fail, so only its own end counts."""

@@ -3,13 +3,13 @@
 from msgspec import DecodeError, json
 
 from zuno.core.events import Entry, Notice, Spent, TurnEnded
-from zuno.core.messages import AssistantMessage, Json, ToolCall, ToolResult, Usage, UserMessage
+from zuno.core.messages import AssistantMessage, Json, ToolCall, ToolResult, Usage, UserMessage, is_prompt
 from zuno.host.chat import Chat
 from zuno.host.host import Host
 
 
 class Exchange:
-    def __init__(self, session_id: str, prompt: str | None = None) -> None:
+    def __init__(self, host: Host, session_id: str, prompt: str | None = None) -> None:
         """`prompt` tells its turns from those that another process asks for. Without one, no turn is its own."""
         self.session_id = session_id
         self.prompt = prompt
@@ -18,6 +18,9 @@ class Exchange:
         self.denied: list[str] = []
         self.steps_spent = False
         self._is_mine = False
+        # A hook may rewrite the prompt, and then only its place in the queue tells it from others.
+        self._may_be_rewritten = host.team.runner.screen is not None
+        self._prompts_ahead = sum(is_prompt(item.message) for item in host.store.inbox.pending(session_id))
         self._own_end: TurnEnded | None = None
         self._last_end: TurnEnded | None = None
 
@@ -34,7 +37,9 @@ class Exchange:
             self.denied.append(f"{event.name} {event.title}".strip())
         match event if entry.session == self.session_id else None:
             case UserMessage(source="prompt", text=text):
-                self._is_mine = text == self.prompt
+                is_due = self._may_be_rewritten and self.prompt is not None and self._prompts_ahead == 0
+                self._is_mine = is_due or text == self.prompt
+                self._prompts_ahead -= 1
             case AssistantMessage() as reply if self._is_mine and not reply.calls:
                 self.reply = reply
             case Notice(code="steps_spent") if self._is_mine:
