@@ -5,6 +5,7 @@ import gc
 import random
 import sqlite3
 from contextlib import closing, suppress
+from itertools import count
 from unittest.mock import patch
 
 import pytest
@@ -31,6 +32,16 @@ def refuse_writes(store, refuse=True):
     store.query(f"PRAGMA query_only = {int(refuse)}")
 
 
+def full_disk(at_this_commit):
+    def end(store, raised=None, end=database.Database.end):
+        if not raised and at_this_commit():
+            end(store, refusal := StoreError("The disk is full."))
+            raise refusal
+        end(store, raised)
+
+    return patch.object(database.Database, "end", end)
+
+
 def on_loop(work):
     """For a script, which runs on the model server's thread."""
     loop = asyncio.get_running_loop()
@@ -53,18 +64,11 @@ def no_error_goes_unheard(caplog):
 @pytest.mark.parametrize("seed", seeds(2))
 async def test_a_host_goes_on_after_an_outage_at_any_commit(project, seed):
     chance, errand = random.Random(seed), Errand(project)
-    moment, commits, begin_commit = chance.randrange(70), iter(range(10**6)), database.Database.__aenter__
-    length = chance.choice([1, 3, 10**6])
-
-    async def failing(store):
-        if moment <= next(commits) < moment + length:
-            raise StoreError("The disk is full.")
-        await begin_commit(store)
-
+    moment, commits, length = chance.randrange(60), count(), chance.choice([1, 3, 10**6])
     project.config["budget"] = {"tokens": 10**9}
     async with project.open() as host, asyncio.timeout(20):
         session, _ = await begin(host)
-        with patch.object(database.Database, "__aenter__", failing), suppress(StoreError):
+        with full_disk(lambda: moment <= next(commits) < moment + length), suppress(StoreError):
             await finish(host, session)
         assert (await finish(host, *await begin(host, "again", session))).answer == "finished"
         assert "(no output)" not in project.sent("root")[-1].results[3:5]
@@ -133,9 +137,10 @@ async def test_the_terminal_application_names_an_outage_keeps_the_draft_and_goes
 
 
 async def test_parallel_calls_that_cannot_be_recorded_do_not_run(project):
-    def refuse_from_the_first_start(transcript, *events, record=Transcript.record):
+    def refuse_from_the_first_start(transcript, *events, record=Transcript.record, **options):
+        transcript.store.settle()
         refuse_writes(transcript.store, any(isinstance(event, ToolStarted) for event in events))
-        return record(transcript, *events)
+        return record(transcript, *events, **options)
 
     project.script("root", [read(), read(), read()], "finished")
     async with project.open() as host:
@@ -183,23 +188,18 @@ async def test_a_goal_stops_with_the_outage_and_stays_active(project):
 @pytest.mark.parametrize("step", [shell("echo x > made"), write("made")], ids=["command", "write"])
 @pytest.mark.parametrize("commits_left", [0, 1, 2, 3])
 async def test_after_an_outage_undo_knows_what_the_turn_changed_and_nothing_else(project, step, commits_left):
-    commits, begin_commit = None, database.Database.__aenter__
-
-    async def failing(store):
-        if commits and not next(commits, 0):
-            raise StoreError("The disk is full.")
-        await begin_commit(store)
+    commits = None
 
     def first(_):
         nonlocal commits
-        commits = iter(range(1, commits_left + 2))
+        commits = count()
         return step
 
     project.script(
         "root", first, lambda request: shell("echo y > later") if "again" in said(request) else "lost", "finished"
     )
     async with project.open() as host:
-        with patch.object(database.Database, "__aenter__", failing), pytest.raises(StoreError):
+        with full_disk(lambda: commits and next(commits) >= commits_left), pytest.raises(StoreError):
             await finish(host, *(begun := await begin(host)))
         project.write("users.txt", "the user's own")
         await finish(host, *await begin(host, "again", begun[0]))

@@ -34,6 +34,8 @@ class _Attempt:
         self.started = False
         self.output: Output | None = None
         self.task: asyncio.Task[None] | None = None
+        self.ended = asyncio.Event()  # waiting for the task itself would pass a cancellation on to it
+        self.outage: StoreError | None = None  # not raised in the task: of several, asyncio would print all but one
 
 
 class Dispatcher:
@@ -81,8 +83,6 @@ class Dispatcher:
             attempt.output = self._clipped(_failure(call, error))
         else:
             attempt.task = asyncio.create_task(self._run(attempt, tool, proposal))
-            # Where the database fails several calls, only the first is awaited, and asyncio would print the others.
-            attempt.task.add_done_callback(lambda task: task.cancelled() or task.exception())
 
     async def _run(self, attempt: _Attempt, tool: Tool[Any], proposal: Proposal) -> None:
         async with nullcontext() if tool.effect == "delegating" else self._width:  # delegation has its own limit
@@ -96,8 +96,12 @@ class Dispatcher:
                 attempt.output = output if tool.bounds_output else self._clipped(output)
                 for hook in self._plan.hooks:
                     attempt.output = await hook.after_call(transcript, call, attempt.output)
+            except StoreError as error:
+                attempt.outage = error
             except Exception as error:
-                attempt.output = self._clipped(_failure(attempt.call, error))
+                attempt.output = self._clipped(_failure(call, error))
+            finally:
+                attempt.ended.set()
 
     def _clipped(self, output: Output) -> Output:
         return structs.replace(output, text=clip(output.text, self._plan.limits))
@@ -105,9 +109,13 @@ class Dispatcher:
     async def _collect(self, unrecorded: deque[_Attempt]) -> None:
         """Wait for the calls that have been started, and record their results."""
         while unrecorded and (unrecorded[0].task or unrecorded[0].output):
-            if task := unrecorded[0].task:
-                await asyncio.shield(task)
-            await self._transcript.record(_result(unrecorded[0]))
+            attempt = unrecorded[0]
+            if attempt.task:
+                await attempt.ended.wait()
+                attempt.task.result()
+            if attempt.outage:
+                raise attempt.outage
+            await self._transcript.record(_result(attempt), with_next=True)
             unrecorded.popleft()
 
     async def _abandon(self, unrecorded: deque[_Attempt]) -> None:

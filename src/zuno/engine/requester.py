@@ -79,7 +79,10 @@ class Requester(Struct, frozen=True):
                     usage = structs.replace(usage, usd=route.model.cost(usage))
                     await transcript.record(Spent("unfinished reply", route.model.ref, usage))
                 raise
-            await transcript.record(Spent(purpose, reply.model, reply.usage) if purpose else reply)
+            if purpose:
+                await transcript.record(Spent(purpose, reply.model, reply.usage))
+            else:
+                await transcript.record(reply, with_next=bool(reply.calls))
         if reply.finish == "length" and reservation.shortened_by and not reply.calls:
             raise self.admission.ledger.exhaust(reservation.shortened_by)
         return reply

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Awaitable, Callable
+from functools import partial
 from itertools import groupby
 
 from msgspec import json, structs
@@ -15,6 +16,7 @@ from zuno.store.inbox import Pending
 from zuno.store.log import END
 from zuno.store.sessions import Session
 from zuno.store.store import Store
+from zuno.store.writer import Writer
 
 TRIMMED_CHARS = 2000
 UNCOMPACTED = Compacted("", (), kept_from=0, trimmed_before=0)
@@ -29,6 +31,7 @@ class Transcript:
         self.store = store
         self.session = session
         self._screen = screen
+        self._writer = Writer(store)
         self._deltas: list[tuple[Channel, str]] = []
         self._load(end)
 
@@ -73,10 +76,9 @@ class Transcript:
     def digest(self, prompt_digest: str) -> str:
         return hashlib.sha256(prompt_digest.encode() + self._hash.digest()).hexdigest()
 
-    async def record(self, *events: Event) -> None:
-        async with self.store.transaction():
-            written = self._write(events)
-        self._absorb(written)
+    async def record(self, *events: Event, with_next: bool = False) -> None:
+        """`with_next` shares the commit of the record that follows, which must come before anything is acted on."""
+        self._absorb(await self._writer.write(partial(self._write, events), with_next=with_next))
 
     async def take_input(self, *, queued: bool) -> bool:
         """Move input from the inbox into the history; with `queued`, also the first that waits for its own turn."""

@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from types import TracebackType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec import DecodeError, json
@@ -30,6 +29,7 @@ COMMITS_A_CHECKPOINT = 250
 class Database:
     def __init__(self, path: Path | None) -> None:
         self.path = path
+        self.commit_open: Callable[[], None] | None = None  # while a `Writer` has left its transaction open
         self._waiters: set[Future[None]] = set()
         self._resting: set[Future[None]] = set()
         self._due: dict[Callable[[], object], None] = {}
@@ -57,6 +57,7 @@ class Database:
         return notices
 
     def close(self) -> None:
+        self.settle()
         if self._batch:
             self._batch.cancel()
         if self._checkpoint:
@@ -93,24 +94,31 @@ class Database:
         return self
 
     async def __aenter__(self) -> None:
+        await self.begin()
+
+    async def __aexit__(self, _kind: object, raised: BaseException | None, _traceback: object) -> None:
+        self.end(raised)
+
+    async def begin(self) -> None:
         self._connection.detach_if_moved()
         if self._connection.is_detached:
             raise StoreError(f"The database {self.path} was deleted, moved or replaced while in use. Restart Zuno.")
         try:
-            self.query("BEGIN IMMEDIATE")
+            self._lock()
         except Busy:
             try:
-                await _when_unlocked(lambda: self.query("BEGIN IMMEDIATE"), briefly=self._gave_up)
+                await _when_unlocked(self._lock, briefly=self._gave_up)
             except Busy:
                 self._gave_up = True
                 raise
         self._gave_up = False
 
-    async def __aexit__(
-        self, kind: type[BaseException] | None, raised: BaseException | None, traceback: TracebackType | None
-    ) -> None:
+    def end(self, raised: BaseException | None = None) -> None:
+        """Commit, unless something was raised."""
+        if raised is None and not self._connection.in_transaction:  # SQLite drops one at an I/O error, even in a read
+            raise failure(self.path, RuntimeError("a transaction was rolled back"))
         try:
-            self._connection.__exit__(kind, raised, traceback)
+            self._connection.__exit__(type(raised) if raised else None, raised, None)
         except REFUSALS as error:
             raise failure(self.path, error) from error
         if raised is None:
@@ -118,6 +126,11 @@ class Database:
             self._commits += 1
             if self._commits % COMMITS_A_CHECKPOINT == 0:
                 self._start_checkpoint()
+
+    def settle(self) -> None:
+        """Commit what a `Writer` has left open, so that nobody else builds on it or passes it on before that."""
+        if self.commit_open:
+            self.commit_open()
 
     def write_soon(self, write: Callable[[], object]) -> None:
         """For what may be lost, such as deltas. All who ask within a short while share one commit."""
@@ -154,6 +167,10 @@ class Database:
                         write()
         finally:
             self._due, self._batch = {}, None
+
+    def _lock(self) -> None:
+        self.settle()
+        self.query("BEGIN IMMEDIATE")
 
     def _start_checkpoint(self) -> None:
         from threading import Thread
