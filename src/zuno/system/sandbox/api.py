@@ -85,6 +85,10 @@ class Sandbox:
         """
         return await self._runner.run(command, confinement, group, limits)
 
+    def expect(self, confinement: Confinement, *, group: str) -> None:
+        """A command may follow, so what runs it can start now, while that command is judged."""
+        self._runner.expect(confinement, group)
+
     async def probe(self, confinement: Confinement, *, group: str | None = None) -> Diagnosis:
         """With a `group`, the first probe leaves its spawner running, which spares the first command the wait."""
         return await self._runner.probe(confinement, group)

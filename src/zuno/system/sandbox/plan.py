@@ -4,6 +4,7 @@ import os
 import stat
 import sys
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -74,18 +75,23 @@ def make_plan(
 
 def _rules(access: dict[str, str]) -> tuple[Rule, ...]:
     """Those that exist and change something. With the inode in a rule, a replaced file makes a new view."""
+    existing = {path: status for path in access if (status := lstat(path)) and not stat.S_ISLNK(status.st_mode)}
+    return _layered(tuple((path, access[path], status.st_ino) for path, status in existing.items()))
+
+
+@lru_cache(maxsize=64)
+def _layered(existing: tuple[Rule, ...]) -> tuple[Rule, ...]:
     rules: list[Rule] = []
     pins: dict[str, None] = {}
     above = [("/", "read")]
-    existing = {path: status for path in access if (status := lstat(path)) and not stat.S_ISLNK(status.st_mode)}
-    for path in sorted(existing, key=lambda path: path.split("/")):
+    for path, asked, inode in sorted(existing, key=lambda rule: rule[0].split("/")):
         while not within(path, above[-1][0]):
             above.pop()
         parent, inherited = above[-1]
-        wanted = {("open", "hide"): "read", ("read", "hide"): "hide"}.get((access[path], inherited), access[path])
+        wanted = {("open", "hide"): "read", ("read", "hide"): "hide"}.get((asked, inherited), asked)
         if wanted in ("open", inherited):
             continue
-        rules.append((path, wanted, existing[path].st_ino))
+        rules.append((path, wanted, inode))
         above.append((path, wanted))
         while inherited == "write" and (path := os.path.dirname(path)) != parent:
             pins[path] = None  # or it could be moved aside, protection and all, and made anew

@@ -3,10 +3,11 @@
 import asyncio
 import os
 import sys
+from contextlib import suppress
 
 from msgspec.structs import replace
 
-from zuno.core.errors import ToolError
+from zuno.core.errors import ToolError, ZunoError
 from zuno.core.ids import new_id
 from zuno.system.confinement import Confinement
 from zuno.system.output import OutputLimits
@@ -51,6 +52,11 @@ class Runner:
             return Exit("", None, cancelled=True)
         except (SpawnError, OSError) as error:
             raise ToolError(f"The command could not be run: {error}") from None
+
+    def expect(self, confinement: Confinement, name: str) -> None:
+        if self._confines(confinement) and not self._failures:
+            with suppress(ZunoError, OSError):  # the command meets it again, and reports it
+                self._group(name).start_spawner(CANDIDATES[0](self._env))
 
     async def probe(self, confinement: Confinement, name: str | None) -> Diagnosis:
         backend: Backend | None = Backend(self._env)
