@@ -84,7 +84,7 @@ class Model(Struct, frozen=True, kw_only=True):
         return reached[-1].of(usage) if reached else None
 
 
-class Route(Struct, frozen=True):
+class Route(Struct, frozen=True, eq=False):  # hashed by identity, for caches
     """A model and how it is to be asked. Options apply in the order model, variant, route."""
 
     model: Model

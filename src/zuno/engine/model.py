@@ -77,9 +77,10 @@ class ModelChannel:
 
     async def _check_for_cut(self, sent: int, usage: Usage) -> None:
         """Some local servers drop what exceeds their window without a word; only their count gives it away."""
+        if not 1000 <= usage.prompt < sent * 0.7 or usage.estimated or self._warned_of_cut:
+            return
         at_a_usual_window = any(abs(usage.prompt - 2**power) <= 64 for power in range(11, 18))
-        suspicious = 1000 <= usage.prompt < sent * (0.7 if at_a_usual_window else 0.3)
-        if not suspicious or usage.estimated or self._warned_of_cut:
+        if not at_a_usual_window and usage.prompt >= sent * 0.3:
             return
         self._warned_of_cut = True
         detail = (

@@ -23,6 +23,7 @@ MAX_ERROR_BYTES = 64 << 10
 MAX_MESSAGE_CHARACTERS = 1000
 QUOTED_REFUSAL = 200  # characters that the model is told of why its attachments were refused
 USAGE_WAIT = 5.0  # seconds that a whole reply waits for its usage
+SLACK = 1.01
 CLOSING_WAIT = 0.1  # seconds that it then waits for the body's end, which lets the connection be used again
 
 
@@ -153,7 +154,6 @@ class HttpConversation:
             raise ProviderError(Fault.NETWORK, problem) from None
 
     async def _receive(self, stream: Stream, reply: Assembler, silence: asyncio.Timeout) -> None:
-        now = asyncio.get_running_loop().time
         patience = seconds(self._wire.options.chunk_timeout)
         parse, read = self._wire.parser(), self._wire.reader(reply)
         is_stream = stream.status < 300 and self._wire.stream_type in (stream.header("content-type") or "")
@@ -161,7 +161,7 @@ class HttpConversation:
         other = bytearray()  # the body, until it proves to be an event stream
         while not reply.ended and len(other) < MAX_ERROR_BYTES:
             wait = min(patience or USAGE_WAIT, USAGE_WAIT) if reply.finish else patience
-            silence.reschedule(wait and now() + wait)
+            _allow(silence, wait)
             chunk = await stream.read()
             if stream.status < 300 and _read(parse, read, chunk):
                 streaming = True
@@ -176,7 +176,7 @@ class HttpConversation:
             raise from_response(stream.status, stream.header, bytes(other[:MAX_ERROR_BYTES]))
         if reply.finish is None:
             raise ProviderError(Fault.NETWORK, "the stream ended before the reply was complete")
-        silence.reschedule(now() + CLOSING_WAIT)
+        _allow(silence, CLOSING_WAIT)
         while chunk:
             chunk = await stream.read()
 
@@ -200,6 +200,13 @@ class HttpConversation:
         for secret in sorted([key, *tokens] if len(key) >= 4 else tokens, key=len, reverse=True):  # they may nest
             text = text.replace(secret, "***")
         return "".join(filter(str.isprintable, " ".join(text.split())[:MAX_MESSAGE_CHARACTERS]))
+
+
+def _allow(silence: asyncio.Timeout, seconds: float | None) -> None:
+    """With a little to spare, so that most deltas need not set a new timer."""
+    now, deadline = asyncio.get_running_loop().time(), silence.when()
+    if not (seconds and deadline and seconds <= deadline - now <= seconds * SLACK):
+        silence.reschedule(seconds and now + seconds * SLACK)
 
 
 def _read(parse: Parser, read: Reader, chunk: bytes) -> bool:

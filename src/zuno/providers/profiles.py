@@ -1,7 +1,7 @@
 """Finding a model's quirks, and working out from them the effort and the limits of a request."""
 
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, lru_cache
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -76,6 +76,7 @@ def prefers_patches(model: Model) -> bool:
     return profile_of(model).patches
 
 
+@lru_cache(maxsize=128)
 def options_of(route: Route) -> Options:
     options = layered_options(route, route.reasoning and nearest_level(route.model, route.reasoning))
     if options.reasoning_effort == "none":

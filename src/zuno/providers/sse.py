@@ -8,6 +8,7 @@ MAX_EVENT_BYTES = 32 << 20
 MAX_STREAM_BYTES = 256 << 20  # a token takes a few hundred
 BOM = b"\xef\xbb\xbf"
 NEWLINE = ord("\n")
+_FROM_DATA_TO_BLANK_LINE = re.compile(rb"\ndata: ?(.*(?:\n.+)*)")
 
 
 class EventParser:
@@ -15,7 +16,6 @@ class EventParser:
         self._pending = bytearray(b"\n")  # always begins with the end of the line before
         self._after_cr = False
         self._size = 0
-        self._from_data_to_blank_line = re.compile(rb"\ndata: ?(.*(?:\n.+)*)")
 
     def feed(self, chunk: bytes) -> list[bytes]:
         """The data of each event that this chunk completes. An empty chunk ends the stream, and its last event."""
@@ -35,7 +35,7 @@ class EventParser:
             return []
         if pending.startswith(BOM, 1):
             pending[len(BOM)] = NEWLINE
-        events = self._from_data_to_blank_line.findall(pending, 0, end)
+        events = _FROM_DATA_TO_BLANK_LINE.findall(pending, 0, end)
         del pending[: end + 1]
         return [data for event in events if (data := _joined(event) if NEWLINE in event else event)]
 

@@ -3,8 +3,9 @@
 import asyncio
 import io
 import os
-from collections.abc import Iterable, Iterator
+from bisect import bisect_right
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from typing import Annotated, BinaryIO
 
@@ -95,7 +96,7 @@ class Read(Tool[ReadArguments]):
             names = sorted(entry.name + "/" * entry.is_dir(follow_symlinks=False) for entry in entries)
         revealed = self._workspace.revealed_below(folder)
         names = [entry for entry in names if revealed(os.path.join(folder, entry))]
-        page.add(map(printable, names[page.first - 1 :]))
+        page.add([*map(printable, names[page.first - 1 :])])
         return page.text(name, "entries", len(names))
 
     def _suggestion(self, missing: Path) -> str:
@@ -122,19 +123,18 @@ class _Page:
     def __init__(self, first: int, max_lines: int, max_bytes: int) -> None:
         self.first = first
         self._lines: list[str] = []
-        self._max_lines = max_lines
+        self.max_lines = max_lines
         self._room = max_bytes
         self._more = False
 
-    def add(self, lines: Iterable[str]) -> bool:
+    def add(self, lines: list[str]) -> bool:
         """Take lines while they fit, and say whether all did. The first always does, so that paging advances."""
-        for line in lines:
-            self._room -= len(line.encode()) + 1
-            if self._lines and (self._room < 0 or len(self._lines) == self._max_lines):
-                self._more = True
-                return False
-            self._lines.append(line)
-        return True
+        used = [*accumulate([len(line.encode()) + 1 for line in lines[: self.max_lines - len(self._lines)]], initial=0)]
+        count = max(bisect_right(used, self._room) - 1, bool(lines) and not self._lines)
+        self._lines += lines[:count]
+        self._room -= used[count]
+        self._more = count < len(lines)
+        return not self._more
 
     def text(self, name: str, unit: str, total: int | None) -> str:
         if not self._lines:
@@ -174,7 +174,7 @@ async def _fill(page: _Page, source: BinaryIO, ending: bytes) -> int | None:
         else:
             *lines, unfinished = (unfinished[:_LINE_BYTES] + chunk).split(ending)
         skipped = max(page.first - 1 - count, 0)
-        if not page.add(_numbered(lines[skipped:], count + skipped + 1)):
+        if not page.add(_numbered(lines[skipped : skipped + page.max_lines + 1], count + skipped + 1)):
             return None
         count += breaks
         if len(chunk) == _CHUNK_BYTES:
@@ -184,9 +184,12 @@ async def _fill(page: _Page, source: BinaryIO, ending: bytes) -> int | None:
     return count + 1 if count + 1 < page.first or page.add(_numbered([unfinished], count + 1)) else None
 
 
-def _numbered(lines: list[bytes], first: int) -> Iterator[str]:
-    for number, line in enumerate(lines, first):
-        text = line.removesuffix(b"\r").decode(errors="backslashreplace")
-        if len(text) > MAX_LINE_CHARS:
-            text = f"{text[:MAX_LINE_CHARS]}… (line cut at {MAX_LINE_CHARS} characters)"
-        yield f"{number}\t{text}"
+def _numbered(lines: list[bytes], first: int) -> list[str]:
+    texts = [line.removesuffix(b"\r").decode("utf-8", "backslashreplace") for line in lines]
+    return [
+        f"{number}\t{text if len(text) <= MAX_LINE_CHARS else _cut(text)}" for number, text in enumerate(texts, first)
+    ]
+
+
+def _cut(line: str) -> str:
+    return f"{line[:MAX_LINE_CHARS]}… (line cut at {MAX_LINE_CHARS} characters)"
