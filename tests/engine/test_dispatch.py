@@ -98,6 +98,17 @@ async def test_an_interrupt_gives_every_call_one_truthful_result(project, surfac
     assert not project.has("never")
 
 
+async def test_a_lone_call_with_nothing_to_clean_up_is_interrupted_like_any_other(project):
+    tool = type("Reader", (Probe,), {"stops_at_once": True})()
+    project.script("root", probe("slow"))
+    async with project.open(tools=[tool]) as host:
+        session, start = await begin(host)
+        await until(lambda: tool.running)
+        await host.interrupt(session)
+        (output,) = (await finish(host, session, start)).results
+    assert (output.status, len(project.sent("root"))) == ("interrupted", 1)
+
+
 async def test_an_interrupted_command_keeps_its_output(project):
     project.script("root", shell("echo PARTIAL; touch begun; sleep 60"))
     async with project.open() as host:

@@ -53,7 +53,7 @@ class Dispatcher:
                 alone = attempt.tool is not None and not attempt.tool.parallel_safe
                 if alone:
                     await self._collect(unrecorded)
-                await self._start(attempt)
+                await self._start(attempt, is_only=len(attempts) == 1)
                 if alone:
                     await self._collect(unrecorded)
             await self._collect(unrecorded)
@@ -66,7 +66,7 @@ class Dispatcher:
         for call in calls:
             await self._transcript.record(ToolResult(call.id, call.name, Output("No steps are left.", "unavailable")))
 
-    async def _start(self, attempt: _Attempt) -> None:
+    async def _start(self, attempt: _Attempt, *, is_only: bool) -> None:
         call, tool, transcript = attempt.call, attempt.tool, self._transcript
         try:
             if tool is None:
@@ -82,7 +82,10 @@ class Dispatcher:
         except Exception as error:
             attempt.output = self._clipped(_failure(call, error))
         else:
-            attempt.task = asyncio.create_task(self._run(attempt, tool, proposal))
+            if is_only and tool.stops_at_once:  # a task is for overlapping others, or for being given up on
+                await self._run(attempt, tool, proposal)
+            else:
+                attempt.task = asyncio.create_task(self._run(attempt, tool, proposal))
 
     async def _run(self, attempt: _Attempt, tool: Tool[Any], proposal: Proposal) -> None:
         async with nullcontext() if tool.effect == "delegating" else self._width:  # delegation has its own limit
@@ -108,7 +111,7 @@ class Dispatcher:
 
     async def _collect(self, unrecorded: deque[_Attempt]) -> None:
         """Wait for the calls that have been started, and record their results."""
-        while unrecorded and (unrecorded[0].task or unrecorded[0].output):
+        while unrecorded and (unrecorded[0].task or unrecorded[0].output or unrecorded[0].outage):
             attempt = unrecorded[0]
             if attempt.task:
                 await attempt.ended.wait()

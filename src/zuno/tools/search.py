@@ -36,6 +36,7 @@ class Glob(Tool[GlobArguments]):
     arguments = GlobArguments
     effect = "read_only"
     parallel_safe = True
+    stops_at_once = True
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
@@ -92,6 +93,7 @@ class Grep(Tool[GrepArguments]):
     arguments = GrepArguments
     effect = "read_only"
     parallel_safe = True
+    stops_at_once = True
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
