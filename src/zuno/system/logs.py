@@ -13,7 +13,10 @@ from msgspec import json
 MAX_FILE_BYTES = 5_000_000  # of the current file, and of the one before it
 MAX_FIELD_CHARS = 4000
 _SECRET_SHAPES = (
-    r"(?i:bearer|basic)\s+[\w.~+/=-]{16,}|\b(?:sk-|gh[pousr]_|AKIA|AIza)[\w-]{16,}|(?<=://)[^/\s:@]+:[^/\s@]+(?=@)"
+    r"(?i:bearer|basic)\s+[\w.~+/=-]{16,}|(?<=://)[^/\s:@]+:[^/\s@]+(?=@)|(?<=://:)(?![$<{])[^/\s@]+(?=@)"
+    r"|(?a:\b)(?:(?:sk-|gh[pousr]_|AKIA|AIza)[\w-]{16,}"  # in some scripts no space comes before a word
+    r"|(?a:(?:xox[abeprs]-|glpat-|github_pat_|pypi-AgE|[sr]k_(?:live|test)_)[\w-]{12,}|(?:npm|hf)_[A-Za-z0-9]{30,}"
+    r"|eyJ(?:(?<!-eyJ)[\w-]{8,}+|[\w-]{8,2000}+)\.[\w-]{8,}+\.[\w-]+))"  # bounded where one word can hold many starts
 )
 _attached: dict[logging.Logger, list["JsonLog"]] = {}
 

@@ -50,7 +50,7 @@ def confined(env: Mapping[str, str], *, home: str, caches: str, temp: str, netwo
     kept = {
         name: value
         for name, value in env.items()
-        if (network if name.upper().endswith("_PROXY") else not _is_secret(name, value))
+        if (network if name.upper().endswith("_PROXY") else not is_secret(name, value))
     }
     kept |= {name: f"{caches}/{folder}" for name, folder in _CACHES.items()}
     kept["UV_LINK_MODE"] = "copy"  # a hard link cannot cross mounts, and uv would warn each time
@@ -63,7 +63,7 @@ def confined(env: Mapping[str, str], *, home: str, caches: str, temp: str, netwo
     return kept | dict.fromkeys(("TMPDIR", "TMP", "TEMP"), temp)
 
 
-def _is_secret(name: str, value: str) -> bool:
+def is_secret(name: str, value: str) -> bool:
     if name == "PWD" or name.startswith("GIT_CONFIG_KEY_"):
         return False
     if any(word.endswith(_SECRET_ENDINGS) or word in _SECRET_WORDS for word in name.upper().split("_")):
