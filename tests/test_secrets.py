@@ -14,7 +14,12 @@ import pytest
 from support.loopback import serving
 from support.model_server import Call
 
+from zuno.config.catalog import Catalog
 from zuno.core.errors import ConfigError
+from zuno.host.options import Options
+from zuno.host.transfer.masking import Masker
+from zuno.learning.screening import Screen
+from zuno.system.logs import redact
 
 PASSWORD = "hush-server-0123"
 BLURT = "import os, sys; sys.exit(str([sys.argv, [value for value in os.environ.values() if 'hush' in value]]))"
@@ -188,3 +193,39 @@ async def test_a_mistake_beside_a_secret_does_not_quote_it(project, name, text):
     with pytest.raises(ConfigError, match=name) as raised:
         await project.run()
     assert leaks(str(raised.value)) == []
+
+
+def masks(project):
+    project.save()
+    settings = Options(cwd=project.root, env=project.env).settings()
+    known = Catalog(settings).secrets()
+    return {"log": lambda text: redact(text, known), "export": Masker(settings).mask, "memory": Screen(settings).mask}
+
+
+def test_a_log_an_export_and_a_memory_know_the_same_shapes_wherever_they_stand(project):
+    body = "Zx81Qw27Er36Ty45Ui54Op63As72Df81"
+    starts = ["sk-", "ghp_", "AKIA", "AIza", "github_pat_", "glpat-", "xoxb-", "xoxe-", "pypi-AgE", "hf_", "npm_"]
+    starts += ["sk_live_", "rk_test_"]
+    tokens = [*(start + body for start in starts), f"redis://:{body}@cache"]
+    tokens += (f"eyJ{'a' * size}.{body}.{body}" for size in (20, 2000))
+    texts = [f"{before}{token}" for token in tokens for before in ("", "use ", "-", "请用")]
+    texts.append(f"eyJ{'a' * 3000}.eyJ{body}.{body}")  # a header may hold certificates
+    for name, mask in masks(project).items():
+        assert [text for text in texts if body in mask(text)] == [], name
+        assert mask(plain := f"task-{body} redis://:$PASSWORD@cache") == plain
+
+
+def test_memory_masks_all_of_a_labelled_value_that_only_begins_with_a_known_shape(project):
+    assert masks(project)["memory"](f"Its token: glpat-{'x' * 20}.01.tail is new") == "Its *** is new"
+
+
+def test_a_key_that_begins_with_a_slash_is_not_taken_for_a_path(project):
+    key, path = "/K7MDENG+bPxRfiCYwJalrXUtnFEMI0123456789", "/Users/someone/Documents/Projects/Keys2"
+    project.env |= {"STORE_SECRET": key, "SIGNING_KEY": path}
+    assert {mask(f"{key} {path}") for mask in masks(project).values()} == {f"*** {path}"}
+
+
+def test_memory_keeps_out_what_the_sandbox_names_a_secret_but_not_the_settings_beside_it(project):
+    secrets = {"DB_CREDS": "open-sesame", "api_token": "plain-letters", "CHAT_WEBHOOK": "https://localhost/T0/B1"}
+    project.env |= secrets | {"AUTH_PROVIDER": "keycloak"}
+    assert masks(project)["memory"](" ".join([*secrets.values(), "keycloak"])) == "*** *** *** keycloak"

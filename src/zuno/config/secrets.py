@@ -13,6 +13,7 @@ from zuno.core.errors import ConfigError
 from zuno.core.messages import Json
 
 MASK = "***"
+PRIVATE_KEY = r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[\s\S]*?(?:-----END [A-Z ]{0,30}-----|\Z)"
 _SHORTEST = 12  # of a value that is only presumed secret
 _SECRET_NAME = r"key|token(?!s)|secret|passw|passphrase|cookie|credential|signature|auth(?!or(?!iz))"
 _SECRET_NAME += r"|(?:\b|_)(?:pass|pat|dsn|jwt)\b"
@@ -81,6 +82,11 @@ def secret_variables(settings: Settings) -> set[str]:
     return {name.removeprefix("env:").strip() for key, name in made if name.startswith("env:") and _holds(key, name)}
 
 
+def is_plainly_a_path(value: str) -> bool:
+    """And not a key in base64, which may begin with a slash too."""
+    return re.fullmatch(r"~?(?:/[\w.@-]{1,30}){2,}/?", value) is not None
+
+
 def _holds(key: Key, reference: str) -> bool:
     return _is_secret(key) or (reference.startswith("env:") and _sounds_secret(reference))
 
@@ -135,7 +141,11 @@ def _in_urls(text: str) -> Iterator[str]:
 def _could_be_secret(value: str) -> bool:
     """Long, and a mix of letters and digits. Masking a path, an address or a date would only garble the text."""
     mixed = any(map(str.isdigit, value)) and any(map(str.isalpha, value))
-    return mixed and len(value) >= _SHORTEST and not value.startswith(("/", "~", ".")) and "://" not in value
+    if not mixed or len(value) < _SHORTEST or "://" in value:
+        return False
+    if value.startswith(("/", "~", ".")):
+        return re.fullmatch(r"[A-Za-z0-9+/]{32,}=*", value) is not None and not is_plainly_a_path(value)
+    return True
 
 
 def _sounds_secret(name: str) -> bool:

@@ -4,24 +4,24 @@ import re
 import unicodedata
 
 from zuno.config.catalog import Catalog
+from zuno.config.secrets import MASK, PRIVATE_KEY
 from zuno.config.settings import Settings
 from zuno.core.errors import ConfigError
 from zuno.system.logs import redact
+from zuno.system.sandbox.environment import is_secret
 
 _LABEL = (
     r"(?:pass(?:word|wd|phrase)|(?-i:_PASS|_PWD)|secret|token|密码|密钥|口令|令牌"
     r"|(?:api|access|account|private|secret|signing|encryption|master)[ _-]?key)"
 )
 _VALUE = r"(?![$<{(/~*]|[A-Z]+_[A-Z_]+\b(?![-+/]))"  # neither a placeholder, nor a path, nor the name of a variable
-_RANDOM = rf"[\"'`]?{_VALUE}(?=[!-~]{{0,80}}[0-9!@#%^&])[!-~]{{6,}}"  # no plain word
+_REST = r"\*\*\*[.:/+=@]{1,3}[!-~]+"  # of a value whose start had a known shape, and is masked already
+_RANDOM = rf"[\"'`]?(?:{_VALUE}(?=[!-~]{{0,80}}[0-9!@#%^&])[!-~]{{6,}}|{_REST})"  # no plain word
 _CREDENTIALS = (
-    r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[\s\S]*?(?:-----END [A-Z ]{0,30}-----|\Z)",
-    r"\beyJ[\w-]{8,2000}\.[\w-]{8,}\.[\w-]+",
-    r"\b(?:xox[abprs]-|glpat-|github_pat_|pypi-AgE|[sr]k_(?:live|test)_)[\w-]{12,}|\b(?:npm|hf)_[A-Za-z0-9]{30,}",
+    PRIVATE_KEY,
     rf"(?i:{_LABEL})[\"'*`]{{0,2}}\s{{0,20}}(?:[:=：是为]|\bis\b)(?:\*\*)?\s{{0,20}}{_RANDOM}",
     rf"--[\w-]{{0,20}}{_LABEL} {_RANDOM}",
     rf"\b(?:curl\b.{{0,200}}? (?:-u|--user) [\"']?[\w.@-]{{1,80}}:|mysql\w{{0,8}} .{{0,200}}?(?<= )-p){_VALUE}[!-~]+",
-    rf"(?<=://:){_VALUE}[^/\s@]+(?=@)",
     rf"(?i:{_LABEL})[\"']?\s?[:=]\s?([\"']){_VALUE}[!-~]{{6,200}}?\1",
     rf"(?i:{_LABEL})={_VALUE}[\w-]{{6,}}(?![\w.(\[-])",
 )
@@ -37,13 +37,14 @@ _TAKEOVERS = (
 
 class Screen:
     def __init__(self, settings: Settings) -> None:
-        name = r"(?:KEY|TOKEN|SECRET|PASS(?:WORD|WD|PHRASE)|_(?:PASS|PWD|PAT|DSN|JWT))$"
-        found = (value for key, value in settings.env.items() if re.search(name, key) and not value.startswith("/"))
+        # Only a name's last word counts: AUTH_PROVIDER holds a word that an entry may well use.
+        named = (value for name, value in settings.env.items() if is_secret(name[max(name.rfind("_"), 0) :], ""))
+        found = (value for value in named if not value.startswith("/"))
         known = {*Catalog(settings).secrets(), *found}
         self._secrets = sorted((value for value in known if len(value) >= 8), key=len, reverse=True)
 
     def mask(self, text: str) -> str:
-        return re.sub("|".join(_CREDENTIALS), "***", redact(text, self._secrets), flags=re.ASCII)
+        return re.sub("|".join(_CREDENTIALS), MASK, redact(text, self._secrets), flags=re.ASCII)
 
     def objection(self, text: str) -> str:
         plain = unicodedata.normalize("NFKC", text)

@@ -5,17 +5,12 @@ import re
 from msgspec import json
 
 from zuno.config.catalog import Catalog
+from zuno.config.secrets import MASK, PRIVATE_KEY, is_plainly_a_path
 from zuno.config.settings import Settings
 from zuno.system.logs import redact
-from zuno.system.sandbox.environment import confined
+from zuno.system.sandbox.environment import is_secret
 
-MASK = "***"
 SHORTEST = 8  # of a secret that is only inferred; a shorter value is likelier a switch, such as "enabled"
-_TOKEN = re.compile(
-    r"(?<![\w-])(?:(?:github_pat_|glpat-|xox[abeprs]-|[rs]k_live_)[\w-]{20,}|(?:hf|npm)_[A-Za-z0-9]{30,}"
-    r"|eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]+)"
-)
-_PRIVATE_KEY = re.compile(r"(?s)-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----.*?(?:-----END|\Z)")
 _KEY_LINE = re.compile(r"(?m)(?<!\\)(?!^\+)[A-Za-z0-9+/=]{16,}")  # without an escape's letter, or a diff's sign
 _ESCAPE = re.compile(r"(\\[nrt])")
 
@@ -32,11 +27,9 @@ class Masker:
         text = redact(text, self._secrets)
         *cut_short, rest = text.split("…")  # as titles are
         text = "…".join([*map(self._mask_ending, cut_short), rest])
-        text = _PRIVATE_KEY.sub(lambda block: _KEY_LINE.sub(MASK, block[0]), text)
+        text = re.sub(PRIVATE_KEY, lambda block: _KEY_LINE.sub(MASK, block[0]), text)
         # In a call's arguments a line begins after `\n`, whose letter would hide the start of a token.
-        return "".join(
-            piece if len(piece) < SHORTEST else _TOKEN.sub(MASK, redact(piece, ())) for piece in _ESCAPE.split(text)
-        )
+        return "".join(piece if len(piece) < SHORTEST else redact(piece, ()) for piece in _ESCAPE.split(text))
 
     def _mask_ending(self, text: str) -> str:
         if not text.endswith(self._starts):
@@ -46,10 +39,5 @@ class Masker:
 
 def _withheld(settings: Settings) -> set[str]:
     """The variables that the sandbox keeps from commands. An agent may have met them in a file, or outside it."""
-    shown = confined(settings.env, home=str(settings.paths.home), caches="", temp="", network=True)
-    values = (value.strip() for name, value in settings.env.items() if name not in shown)
-    return {value for value in values if len(value) >= SHORTEST and not _is_path(value)}
-
-
-def _is_path(value: str) -> bool:
-    return re.fullmatch(r"~?(?:/[\w.@-]{1,30}){2,}/?", value) is not None
+    values = (value.strip() for name, value in settings.env.items() if is_secret(name, value))
+    return {value for value in values if len(value) >= SHORTEST and not is_plainly_a_path(value)}
