@@ -1,18 +1,22 @@
+import asyncio
 import os
 import shutil
 import subprocess
 import sys
 import threading
 import time
+from unittest.mock import patch
 
 import pytest
 from support.files import meanwhile, numbered, state
 from support.model_server import Call
+from support.platforms import linux_only
 from support.project import after, begin, edit, finish, read, said, shell, task, until, wait_for, write
 
 from zuno.core.errors import ZunoError
 from zuno.core.messages import UserMessage
 from zuno.host.undo import Undo
+from zuno.orchestration import trees
 from zuno.orchestration.recording import recorder
 from zuno.system.snapshots import pruning, scan
 
@@ -200,6 +204,36 @@ async def test_in_a_large_tree_no_change_is_missed_though_results_do_not_wait_fo
     )
     assert project.sent("root")[-1].results[2] == "Updated a."
     assert state(project.root) == before
+
+
+@linux_only
+async def test_a_large_tree_is_scanned_while_the_model_thinks_and_what_the_user_does_then_stays(project, monkeypatch):
+    monkeypatch.setattr(trees, "LARGE_MANIFEST_BYTES", 0)
+    monkeypatch.setattr(trees, "HEAD_START", 0)
+    await turn(project, read())
+    assert not stores(project).exists()
+    await turn(project, shell("touch first"))
+    project.write("first", "between the runs")
+
+    def user_edits():
+        wait_for(lambda: list(stores(project).glob("*/manifest-own*[!p]")))
+        project.write("notes.txt", "after the scan")
+
+    with patch.object(scan.Scanner, "list_files", autospec=True, side_effect=scan.Scanner.list_files) as full_scan:
+        run = await turn(project, meanwhile(user_edits, shell("echo agent | tee first notes.txt made")))
+    await ask(project, "undo", run.session)
+    assert (project.text("first"), project.text("notes.txt")) == ("between the runs", "after the scan")
+    assert (project.has("made"), full_scan.call_count) == (False, 1)
+
+
+@linux_only
+async def test_a_scan_that_no_command_came_to_need_does_not_hold_up_the_exit(project, monkeypatch):
+    monkeypatch.setattr(trees, "LARGE_MANIFEST_BYTES", 0)
+    await turn(project, shell("touch first"))
+    with patch.object(scan.Scanner, "list_files", side_effect=asyncio.Event().wait) as endless:
+        await turn(project, meanwhile(lambda: wait_for(lambda: endless.called), "answered"))
+    await ask(project, "undo", (await turn(project, shell("rm first"))).session)
+    assert project.has("first")
 
 
 async def test_a_huge_file_is_neither_copied_nor_deleted(project):

@@ -85,6 +85,8 @@ class Planner:
         warnings = [] if session.parent else list(skills.problems)
         workspace = self._workspace(session, resolution, skills, site)
         resolution = await self._with_provable_shell(resolution, workspace.confinement, warnings)
+        if "shell" in resolution.tools and resolution.sandbox != "read-only" and not site:
+            self.trees.look_ahead()
         view = self.skill_view(resolution, skills)
         if (root := settings.paths.worktree) not in self._instructions:
             self._instructions[root] = Instructions(settings, self._fetch)

@@ -1,15 +1,18 @@
-"""The trees of files in which sessions work. Nothing behind this module is loaded before a file may change."""
+"""The trees of files in which sessions work. What is behind this module is loaded only when it is needed."""
 
 import asyncio
 import hashlib
 import os
+import sys
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from zuno.config.paths import Paths
 from zuno.config.settings import Settings
+from zuno.core.errors import ZunoError
 from zuno.core.messages import Output, ToolCall
 from zuno.core.tools import Proposal
 from zuno.engine.hooks import Hook
@@ -26,6 +29,10 @@ if TYPE_CHECKING:
     from zuno.system.snapshots.objects import Objects
 
 
+LARGE_MANIFEST_BYTES = 100_000  # about 1,000 files
+HEAD_START = 0.1  # for a turn's first request
+
+
 def project_folder(paths: Paths, kind: str) -> Path:
     """The project's own place among Zuno's data of one kind."""
     return paths.data.resolve() / kind / hashlib.sha256(bytes(paths.worktree)).hexdigest()[:16]
@@ -37,6 +44,7 @@ class Trees:
         self.store = store
         self.trackers: dict[Path, Tracker] = {}  # by root; an isolated tree has one while its child runs
         self._removal: asyncio.Task[None] | None = None
+        self._looking_ahead: asyncio.Task[None] | None = None
         self._writes = project_folder(settings.paths, "writes")
 
     @cached_property
@@ -69,6 +77,23 @@ class Trees:
         if is_cut_off or (self._writes.is_dir() and os.listdir(self._writes)):
             await self.project.recover()
 
+    def look_ahead(self) -> None:
+        """A large project is scanned while the model thinks, where the system then reports what changes in it.
+
+        Only if it has been scanned before: a first scan copies files, which a mere question must not cause.
+        """
+
+        async def look() -> None:
+            await asyncio.sleep(HEAD_START)
+            with suppress(ZunoError, OSError):  # a command meets it again, and reports it
+                if (
+                    project_folder(self.settings.paths, "snapshots") / "manifest"
+                ).stat().st_size > LARGE_MANIFEST_BYTES:
+                    await self.project.look_ahead()
+
+        if sys.platform == "linux" and self.settings.config.snapshot and not self._looking_ahead:
+            self._looking_ahead = asyncio.create_task(look())
+
     def remove_discarded(self) -> None:
         """In the background, one tree at a time. Closing waits for it."""
         from zuno.orchestration.isolation.work import sweep
@@ -81,6 +106,8 @@ class Trees:
         self._removal = asyncio.create_task(remove(self._removal))
 
     async def close(self) -> None:
+        if self._looking_ahead and self._looking_ahead.cancel():
+            await asyncio.wait([self._looking_ahead])
         if self._removal:
             await asyncio.wait([self._removal])
         if "project" in vars(self):

@@ -52,6 +52,7 @@ class Tracker:
         self._next_scan: asyncio.Task[None] | None = None
         self._written: set[bytes] = set()  # by a tool, since the last scan began
         self._replaced: set[str] = set()  # the versions that sessions have written over
+        self._expects_commands = False
         self._scanned_at = 0
         self._failure, self._failed_at = "", 0.0
 
@@ -73,6 +74,7 @@ class Tracker:
     async def begin(self, command: Command, *, just_scanned: bool = False) -> None:
         """`end` must follow, even if this is cancelled."""
         self._commands.append(command)
+        self._expects_commands = True
         await self.wait_for_writers(command.session, command.targets, command)
         if not just_scanned:
             await self.refresh()
@@ -117,6 +119,16 @@ class Tracker:
             self._next_scan = self._next_scan or asyncio.create_task(self._scan_in_turn())
             await asyncio.shield(self._next_scan)
 
+    async def look_ahead(self) -> None:
+        """Make the first scan, which is the slow one, before a command needs it. Cancel this only in order to close."""
+        if self.manifest is None and not self._next_scan:
+            self._expects_commands = True
+            try:
+                await self._scan_in_turn()
+            except asyncio.CancelledError:
+                self.scanner.is_stopped = True
+                raise
+
     async def close(self) -> None:
         if self._next_scan:
             await asyncio.wait([self._next_scan])
@@ -147,7 +159,11 @@ class Tracker:
         written, self._written, began = self._written, set(), time.time_ns()
         afresh, changes = not any(command.watched for command in self._commands), []
         before, after = await self._follower.look(
-            manifest, written, afresh=afresh, copies=self.keeps_copies, watch=bool(self._commands)
+            manifest,
+            written,
+            afresh=afresh,
+            copies=self.keeps_copies,
+            watch=self._expects_commands,
         )
         dropped: Manifest = {}
         if any(command.watched for command in self._commands):

@@ -33,6 +33,7 @@ class Scanner:
         self.root = root
         self.objects = objects
         self.copies = True  # or only notices changes
+        self.is_stopped = False  # for the thread of a scan that was cancelled, which would otherwise delay the exit
         self._borrows = borrows
         self._excluded = tuple(path + b"/" for path in excluded)
         self._parsed: dict[bytes, tuple[bytes, Listing, list[bytes]]] = {}
@@ -52,10 +53,11 @@ class Scanner:
         else:
             unchanged = await checking
         if afresh:
-            known, unchanged = ({path: some[path] for path in some.keys() & listing} for some in (known, unchanged))
+            for path in unchanged.keys() - listing.keys():
+                del unchanged[path]
         if self.copies and self._borrows:
             unchanged = {path: entry for path, entry in unchanged.items() if _is_kept(entry, listing.get(path))}
-        rest = sorted((known.keys() | listing.keys()) - unchanged.keys())
+        rest = sorted((listing.keys() if afresh else known.keys() | listing.keys()) - unchanged.keys())
         if len(unchanged) + len(rest) > MAX_FILES:
             raise self._too_many()
         return unchanged | await asyncio.to_thread(self._look_at, rest, listing, known, deadline) if rest else unchanged
@@ -175,6 +177,8 @@ class Scanner:
         unchanged = {}
         with Cursor(self.root) as cursor:
             for path in sorted(known):
+                if self.is_stopped:
+                    break
                 try:
                     folder, name = cursor.reach(path)
                     if known[path].stamp == stamp_of(status := os.lstat(name, dir_fd=folder)):
@@ -190,7 +194,7 @@ class Scanner:
         room = MAX_COPIED_BYTES
         with Cursor(self.root) as cursor:
             for path in paths:
-                if time.monotonic() > deadline:
+                if self.is_stopped or time.monotonic() > deadline:
                     raise self._too_slow()
                 entry = known.get(path, NO_ENTRY)
                 try:
