@@ -1,4 +1,5 @@
 import asyncio
+import random
 import sqlite3
 import stat
 import subprocess
@@ -52,6 +53,20 @@ def test_eight_processes_open_a_fresh_database_together(tmp_path):
     assert connection.execute("SELECT count(*) FROM sessions").fetchone() == (8,)
     assert connection.execute("PRAGMA user_version").fetchone() == (len(MIGRATIONS),)
     connection.close()
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_a_session_s_total_is_that_of_its_whole_subtree_also_where_no_sum_was_kept(store, seed):
+    chance, sessions = random.Random(seed), [await new_session(store)]
+    for _ in range(60):
+        sessions.append(await new_session(store, chance.choice(sessions)))
+        async with store.transaction():
+            store.write("UPDATE sessions SET usage_below = NULL WHERE id = ?", chance.choice(sessions).id)
+            usage = Usage(input=chance.randrange(100), usd=chance.choice([0.5] * 30 + [None]))
+            store.sessions.charge(chance.choice(sessions).id, usage)
+    for session in sessions:
+        added_up = sum((one.usage for one in store.sessions.subtree(session.id)), Usage())
+        assert store.sessions.total_usage(session.id) == added_up
 
 
 async def test_waiting_for_a_lock_leaves_the_event_loop_free(store):

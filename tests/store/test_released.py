@@ -57,6 +57,8 @@ async def test_a_released_database_opens_whole_and_its_sessions_go_on(project, t
         assert [job.status for job in await host.records.jobs()] == ["completed"] * 3
         assert [name for name, found in kept_beside_the_log(host, root).items() if not found] == []
         for session in (sessions := host.store.sessions.subtree(root.id)):
+            added_up = sum(one.usage.total for one in host.store.sessions.subtree(session.id))
+            assert host.store.sessions.total_usage(session.id).total == added_up
             for number in range(1, len(log.of_session(session.id, RequestSent)) + 1):
                 assert explain_request(host.records, session, number, sensitive=False)["matches its receipt"]
     for session in sessions:

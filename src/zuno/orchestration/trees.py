@@ -86,9 +86,8 @@ class Trees:
         async def look() -> None:
             await asyncio.sleep(HEAD_START)
             with suppress(ZunoError, OSError):  # a command meets it again, and reports it
-                if (
-                    project_folder(self.settings.paths, "snapshots") / "manifest"
-                ).stat().st_size > LARGE_MANIFEST_BYTES:
+                manifest = project_folder(self.settings.paths, "snapshots") / "manifest"
+                if manifest.stat().st_size > LARGE_MANIFEST_BYTES:
                     await self.project.look_ahead()
 
         if sys.platform == "linux" and self.settings.config.snapshot and not self._looking_ahead:

@@ -154,4 +154,6 @@ MIGRATIONS = (
         owner TEXT NOT NULL
     );
     """,
+    # What a session's descendants have used. While it is null, that is added up from their rows.
+    "ALTER TABLE sessions ADD COLUMN usage_below BLOB",
 )

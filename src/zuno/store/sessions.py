@@ -36,7 +36,7 @@ class Sessions:
     ) -> Session:
         session_id, now = new_id("ses"), time.time()
         lineage = (parent.id, parent.root) if parent else (None, session_id)
-        sql = "INSERT INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?, '{}', ?, NULL, 0)"
+        sql = "INSERT INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?, '{}', ?, NULL, 0, '{}')"
         self._db.write(sql, session_id, project, *lineage, title, agent, now, now, json.encode(setup))
         return self.get(session_id)
 
@@ -59,7 +59,8 @@ class Sessions:
         return self._select(f"id IN ({below} SELECT id FROM t) ORDER BY created", session_id)
 
     def total_usage(self, session_id: str) -> Usage:
-        return sum((session.usage for session in self.subtree(session_id)), Usage())
+        rows = self._db.query("SELECT usage FROM sessions WHERE id = ?", session_id)
+        return self._db.decode(rows[0][0], Usage) + self._usage_below(session_id) if rows else Usage()
 
     def configure(self, session_id: str, agent: str, setup: Struct) -> None:
         self._db.write("UPDATE sessions SET agent = ?, setup = ? WHERE id = ?", agent, json.encode(setup), session_id)
@@ -68,7 +69,12 @@ class Sessions:
         self._db.write("UPDATE sessions SET title = ? WHERE id = ?", title, session_id)
 
     def charge(self, session_id: str, usage: Usage) -> None:
-        (before,) = self._db.query("SELECT usage FROM sessions WHERE id = ?", session_id)[0]
+        """Its ancestors keep a sum, since a budget needs that for every request, however many children there are."""
+        before, above = self._db.query("SELECT usage, parent FROM sessions WHERE id = ?", session_id)[0]
+        while above:
+            below = json.encode(self._usage_below(above) + usage)
+            self._db.write("UPDATE sessions SET usage_below = ? WHERE id = ?", below, above)
+            above = self.get(above).parent
         total = json.encode(self._db.decode(before, Usage) + usage)
         self._db.write("UPDATE sessions SET usage = ?, updated = ? WHERE id = ?", total, time.time(), session_id)
 
@@ -87,6 +93,11 @@ class Sessions:
     def release(self, session_id: str) -> None:
         self._db.write("UPDATE sessions SET owner = NULL WHERE id = ? AND owner = ?", session_id, self._owners.me)
 
+    def _usage_below(self, session_id: str) -> Usage:
+        if kept := self._db.query("SELECT usage_below FROM sessions WHERE id = ?", session_id)[0][0]:
+            return self._db.decode(kept, Usage)
+        return sum((one.usage for one in self.subtree(session_id) if one.id != session_id), Usage())
+
     def _unarchive(self, session_id: str) -> None:
         if (session := self.get(session_id)).archived:
             self._db.write("UPDATE sessions SET archived = 0 WHERE root = ?", session.root)
@@ -95,5 +106,5 @@ class Sessions:
         return [self._session(*row) for row in self._db.query(f"SELECT * FROM sessions WHERE {where}", *values)]
 
     def _session(self, *row: Any) -> Session:
-        *head, usage, setup, owner, archived = row
+        *head, usage, setup, owner, archived, _ = row
         return Session(*head, self._db.decode(usage, Usage), setup, owner, bool(archived))  # type: ignore[call-arg]
