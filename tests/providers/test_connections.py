@@ -6,10 +6,12 @@ import subprocess
 import sys
 
 import pytest
-from support.model_server import Answer, ModelServer
+from support.model_server import Answer, Handler, ModelServer, chat_stream, chunked
 from support.platforms import linux_only
 
 from zuno.core.errors import Fault, ProviderError
+from zuno.core.models import Route
+from zuno.providers import http
 from zuno.providers.client import Providers
 
 ELSEWHERE = "127.0.0.2"  # on Linux, this machine, but not exempt from proxies
@@ -187,3 +189,22 @@ def test_no_protocol_is_loaded_before_it_is_used():
     assert "zuno.providers.http" in loaded
     assert not {"zuno.providers.chat", "zuno.providers.responses", "zuno.providers.messages", "json"} & set(loaded)
     assert not {"zuno.providers.media", "zuno.providers.cloud", "zuno.providers.failures", "botocore"} & set(loaded)
+
+
+async def test_a_crowd_of_slow_streams_arrives_whole_and_its_pauses_are_not_taken_for_silence(lab, monkeypatch):
+    class Paced(Handler):
+        def stream(self, request, answer):
+            content, closing = chat_stream(answer, (1, 1), self.server.serial)
+            self.begin(answer, {"content-type": "text/event-stream", "transfer-encoding": "chunked"})
+            for event in content:
+                self.wfile.write(chunked([event]))
+                self.pause(0.02)
+            self.wfile.write(chunked(closing) + b"0\r\n\r\n")
+
+    monkeypatch.setattr(http, "GATHERING", 0.8)
+    lab.server.RequestHandlerClass = Paced
+    words = [f"{number} " for number in range(10)]
+    lab.server.respond = lambda _: Answer(words)
+    route = Route(lab.model(), options={"chunkTimeout": 500})
+    replies = await asyncio.gather(*(lab.ask(route) for _ in range(2 * http.CROWD)))
+    assert {reply.text for reply in replies} == {"".join(words)}

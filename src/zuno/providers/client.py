@@ -160,8 +160,10 @@ class HttpConversation:
         streaming = False
         other = bytearray()  # the body, until it proves to be an event stream
         while not reply.ended and len(other) < MAX_ERROR_BYTES:
-            wait = min(patience or USAGE_WAIT, USAGE_WAIT) if reply.finish else patience
-            _allow(silence, wait)
+            wait, pause = (min(patience or USAGE_WAIT, USAGE_WAIT), 0.0) if reply.finish else (patience, stream.pause)
+            _allow(silence, wait and wait + pause)
+            if pause:
+                await asyncio.sleep(pause)
             chunk = await stream.read()
             if stream.status < 300 and _read(parse, read, chunk):
                 streaming = True
