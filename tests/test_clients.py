@@ -21,7 +21,7 @@ from zuno.host.records import Records
 
 PROMPT = "Mend the notes"
 MOST_SECONDS = 40
-IDS_AND_DURATIONS = r"\b(ses|job|call)_[0-9a-f]+|\d+(\.\d+)? ?m?s\b"
+IDS_AND_DURATIONS = r"\b(ses|job|call|prm)_[0-9a-f]+|\d+(\.\d+)? ?m?s\b"
 
 
 @asynccontextmanager
@@ -180,3 +180,58 @@ async def test_a_run_that_waits_among_the_prompts_of_another_process_prints_only
         release.set()
         printed, _ = await asyncio.to_thread(process.communicate, timeout=MOST_SECONDS)
     assert (printed, process.returncode) == ("third\n", 0)
+
+
+async def test_a_steer_that_overtakes_a_waiting_run_is_not_taken_for_its_prompt(project):
+    project.script("root", after(release := threading.Event(), "first"), "steered", "mine")
+    async with project.open() as host:
+        session, _ = await begin(host)
+        await until(lambda: project.sent("root"))
+        process = project.start("run", "--session", session, "again")
+        await until(lambda: host.store.inbox.pending(session))
+        await host.submit(session, "again", "steer")
+        release.set()
+        printed, _ = await asyncio.to_thread(process.communicate, timeout=MOST_SECONDS)
+    assert (printed, process.returncode) == ("mine\n", 0)
+
+
+@pytest.mark.parametrize(("last", "outcome"), [("mine", ("mine\n", 0)), (Answer("No", status=400), ("", 1))])
+async def test_a_turn_that_another_process_steers_is_still_the_runs_own(project, last, outcome):
+    project.script("root", "first", after(release := threading.Event(), read()), last)
+    session = (await project.run()).session
+    process = project.start("run", "--session", session, "again")
+    async with project.open() as host:
+        await until(lambda: len(project.sent("root")) == 2)
+        await host.submit(session, "and be brief", "steer")
+        release.set()
+        printed, _ = await asyncio.to_thread(process.communicate, timeout=MOST_SECONDS)
+    assert (printed, process.returncode) == outcome
+
+
+async def test_a_run_whose_prompt_is_taken_back_elsewhere_fails_and_prints_no_other_answer(project):
+    project.script("root", after(release := threading.Event(), "first"), "theirs")
+    async with project.open() as host:
+        session, _ = await begin(host)
+        await until(lambda: project.sent("root"))
+        process = project.start("run", "--session", session, "again")
+        await until(lambda: host.store.inbox.pending(session))
+        await host.records.withdraw(session)
+        await host.submit(session, "instead")
+        release.set()
+        printed, errors = await asyncio.to_thread(process.communicate, timeout=MOST_SECONDS)
+    assert (printed, process.returncode, "No turn took the message" in errors) == ("", 1, True)
+
+
+async def test_a_run_that_steers_a_child_of_another_process_prints_the_childs_answer(project):
+    project.script("root", task("fixer"), "done")
+    project.script("fixer", after(release := threading.Event(), read()), "mended")
+    async with project.open() as host:
+        session, _ = await begin(host)
+        await until(lambda: project.sent("fixer"))
+        child = host.store.sessions.subtree(session)[1].id
+        process = project.start("run", "--session", child, "hurry")
+        await until(lambda: host.store.inbox.pending(child))
+        await host.submit(child, "but take care")
+        release.set()
+        printed, _ = await asyncio.to_thread(process.communicate, timeout=MOST_SECONDS)
+    assert (printed, process.returncode) == ("mended\n", 0)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from support.model_server import Answer, Call
-from support.project import RETRY_NOW, after, edit, node, read, said, shell, task, until, write
+from support.project import RETRY_NOW, after, begin, edit, node, read, said, shell, task, until, write
 
 import zuno
 from zuno.core.requests import Reply
@@ -213,3 +213,21 @@ async def test_a_run_that_used_up_its_steps_answers_and_says_so(project):
     async with opened(project) as workspace:
         result = await workspace.run("go")
     assert (result.status, result.text) == ("steps_spent", "done")
+
+
+@pytest.mark.parametrize("is_cancelled", [False, True])
+async def test_a_run_is_told_from_the_same_words_of_another_client(project, is_cancelled):
+    project.script("root", after(release := threading.Event(), "first"), "theirs", "mine", "theirs too")
+    async with opened(project) as workspace, project.open() as other:
+        session, _ = await begin(other)
+        await until(lambda: project.sent("root"))
+        ahead = await other.submit(session, "again")
+        run = workspace.run("again", session=session)
+        await until(lambda: len(other.store.inbox.pending(session)) == 2)
+        behind = await other.submit(session, "again")
+        if is_cancelled:
+            await run.cancel()
+            assert [waiting.message.id for waiting in other.store.inbox.pending(session)] == [ahead, behind]
+        release.set()
+        assert (await run).text == ("" if is_cancelled else "mine")
+    assert not any(ahead.encode() in request.content for request in project.server.requests)

@@ -20,13 +20,13 @@ async def test_the_model_and_the_receipt_have_the_prompt_as_its_hook_left_it(pro
     hook(project, "prompt", """echo '{"text": "my key is [hidden]", "context": "Be brief."}'""")
     async with project.open() as host:
         session = await host.create_session()  # without a title, which would be asked for with the raw prompt
-        await host.submit(session.id, "my key is hunter2")
+        sent = await host.submit(session.id, "my key is hunter2")
         entries = [entry async for entry in host.follow(session.id, until_idle=True)]
         await host.team.titles.settle()
         receipt = next(entry for entry in entries if isinstance(entry.event, RequestSent))
         history = Transcript(host.store, session, end=receipt.seq)
         assert history.digest(entries[entries.index(receipt) - 1].event.prompt) == receipt.event.digest
-    assert UserMessage("my key is [hidden]\n\nBe brief.") in history.messages
+    assert UserMessage("my key is [hidden]\n\nBe brief.", id=sent) in history.messages
     assert ["hunter2" in said(request) for request in project.server.requests] == [False]
 
 

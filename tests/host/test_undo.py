@@ -14,7 +14,7 @@ from support.platforms import linux_only
 from support.project import after, begin, edit, finish, read, said, shell, task, until, wait_for, write
 
 from zuno.core.errors import ZunoError
-from zuno.core.messages import UserMessage
+from zuno.core.messages import is_prompt
 from zuno.host.undo import Undo
 from zuno.orchestration import trees
 from zuno.orchestration.recording import recorder
@@ -303,7 +303,7 @@ async def test_rewinding_forks_before_a_message_and_the_fork_can_undo_further(pr
     session = (await turn(project, write("one"), text="first")).session
     second = await turn(project, write("two"), session=session, text="second")
     await turn(project, shell("touch three"), session=session, text="third")
-    seq = next(entry.seq for entry in second.entries if entry.event == UserMessage("second"))
+    seq = next(entry.seq for entry in second.entries if is_prompt(entry.event) and entry.event.text == "second")
     rewound = await ask(project, "rewind", session, seq)
     assert rewound.restored == ("three", "two")
     assert (await ask(project, "undo", rewound.session.id)).restored == ("one",)

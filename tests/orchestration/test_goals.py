@@ -410,6 +410,15 @@ def test_a_goal_that_the_system_ended_is_driven_on_by_the_next_run(project):
     assert project.zuno("run", "-c").stdout == "All done.\n"
 
 
+async def test_a_resumed_goal_prints_the_answer_to_input_that_was_waiting(project):
+    project.script("root", Answer(hang=True), *FINISH)
+    async with project.open() as host:
+        session = await set_goal(host)
+        await until(lambda: project.sent("root"))
+        await host.submit(session, "and be quick")
+    assert project.zuno("run", "-c").stdout == "All done.\n"
+
+
 async def test_a_client_that_shows_no_questions_is_not_waited_for(project):
     project.config["tools"] = {"question": False}
     async with asyncio.timeout(20):

@@ -7,7 +7,6 @@ from zuno.core.events import JobKind
 from zuno.core.text import headline
 from zuno.host.chat import Chat
 from zuno.host.exchange import Exchange
-from zuno.store.jobs import Job
 
 _DIRECT: dict[str, JobKind] = {"workflow": "workflow", "council": "council"}
 _CONTROLS = {
@@ -24,33 +23,30 @@ def on_offer(chat: Chat) -> wire.Commands:
     )
 
 
-async def send(chat: Chat, message: Message, exchange: Exchange) -> Job | None:
+async def send(chat: Chat, message: Message, exchange: Exchange) -> None:
     """Text that only begins with a slash, such as a path, is a prompt like any other."""
     host, session_id = chat.host, exchange.session_id
     first, rest = _first_word(message.typed)
     name = first[1:] if first.startswith("/") else None
     if name == "compact":
         await host.compact(session_id)
-        return None
+        return
     if name not in _DIRECT and not (name and any(name == command.name for command in chat.commands())):
-        exchange.prompt = message.text
-        await chat.send(message.text, attachments=message.attachments)
-        return None
+        exchange.sent = await host.submit(session_id, message.text, attachments=message.attachments)
+        return
     assert name
     invocation = None if name in _DIRECT else await host.expand(name, rest + message.context)
     if message.attachments and (invocation is None or invocation.subtask or not invocation.prompt):
         raise ConfigError(f"/{name} cannot take an attachment. Name a file in the project instead.")
     if invocation:
-        exchange.prompt = None if invocation.subtask else invocation.prompt or None
-        job = await host.invoke(session_id, invocation, message.attachments)
+        exchange.sent = await host.invoke(session_id, invocation, message.attachments)
     else:
         template, prompt = _first_word(rest)
         if not prompt:
             raise ConfigError(f"Write it as: /{name} {_CONTROLS[name][1]}")
-        job = await host.start_job(session_id, _DIRECT[name], template, prompt + message.context)
+        exchange.sent = await host.start_job(session_id, _DIRECT[name], template, prompt + message.context)
     if not host.records.session(session_id).title:
         await host.records.rename(session_id, headline(message.typed))
-    return job
 
 
 def _first_word(text: str) -> tuple[str, str]:

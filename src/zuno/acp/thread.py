@@ -97,7 +97,7 @@ class Thread:
     async def prompt(self, blocks: Sequence[Block]) -> StopReason:
         """It ends when the background jobs, and the turns that they wake, have ended too."""
         self.require_idle()
-        self._exchange = exchange = Exchange(self._host, self.id)
+        self._exchange = exchange = Exchange(self.id)
         self._work = work = asyncio.create_task(self._carry_out(blocks, exchange))
         try:
             await asyncio.wait([work])
@@ -172,11 +172,11 @@ class Thread:
         message = await message_of(self._chat, blocks)
         async with host.store.transaction():
             Retention(host.store).archive([self.id], False)
-        job = await commands.send(self._chat, message, exchange)
+        await commands.send(self._chat, message, exchange)
         await self._catch_up()
         if crash := host.team.runner.crashes.pop(self.id, None):
             raise crash
-        await self._editor.send(self._view.conclusion(job and host.store.jobs.get(job.id)))
+        await self._editor.send(self._view.conclusion(exchange.job and host.store.jobs.get(exchange.job.id)))
 
     async def _catch_up(self) -> None:
         host, follower = self._host, self._follower

@@ -84,12 +84,11 @@ class Run:
 
     async def _work(self, order: Order) -> Result:
         host, session_id = self._host, await order.session()
-        after, job = host.store.log.head(), None
-        exchange = Exchange(host, session_id, None if order.workflow else order.prompt)
+        after, exchange = host.store.log.head(), Exchange(session_id)
         if order.workflow:
-            job = await host.start_job(session_id, "workflow", order.workflow, order.prompt)
+            exchange.sent = await host.start_job(session_id, "workflow", order.workflow, order.prompt)
         else:
-            await host.submit(session_id, order.prompt)
+            exchange.sent = await host.submit(session_id, order.prompt)
         stopper = asyncio.create_task(self._stop_on_request(exchange))
         try:
             await self._follow(exchange, after)
@@ -99,7 +98,7 @@ class Run:
             await asyncio.wait([stopper])
         if self._stop.done() and (error := self._stop.result()):
             raise error
-        return self._conclude(exchange, job and host.store.jobs.get(job.id))
+        return self._conclude(exchange, exchange.job and host.store.jobs.get(exchange.job.id))
 
     async def _follow(self, exchange: Exchange, after: int) -> None:
         answering, session = Answering(self._host.answer, self._reply), cache(self._host.store.sessions.get)

@@ -13,8 +13,9 @@ from msgspec import Struct, json
 
 from zuno.cli.signals import on_signal
 from zuno.core.errors import ConfigError, StoreError, ZunoError
-from zuno.core.events import Entry, Notice, Spent, TurnEnded
-from zuno.core.messages import AssistantMessage, Json, ToolResult, Usage, UserMessage, is_prompt
+from zuno.core.events import Entry, Notice
+from zuno.core.messages import Json, Usage, UserMessage, is_prompt
+from zuno.host.exchange import Exchange
 from zuno.host.host import Host
 from zuno.store.database import POLL
 from zuno.store.jobs import Job
@@ -54,9 +55,7 @@ class Headless:
         self._own_settings = [
             f"--{name.replace('_', '-')}" for name in _PROCESS_FLAGS if vars(args).get(name) is not None
         ]
-        self._prompts_due = 1  # a further one is another process's, and so is its answer
-        self._ahead: list[str] = []  # the prompts of another process that wait before this run's
-        self._mine = self._is_over = self._last_failed = False
+        self._is_over = False
         self._statuses: set[str] = set()
         self.view: View
         if args.format == "json":
@@ -74,42 +73,44 @@ class Headless:
     def attach(self, host: Host, session: Session) -> Iterator[None]:
         """What happens from here on is shown, and a signal stops it in good order."""
         self._host, self._session, self._after = host, session, host.store.log.head()
-        self._summary = Summary(session.id)
-        waiting = [item.message.text for item in host.store.inbox.pending(session.id) if is_prompt(item.message)]
+        self._summary, self._exchange = Summary(session.id), Exchange(session.id, self._adopts)
+        self._unheard = {item.message.id for item in host.store.inbox.pending(session.id) if is_prompt(item.message)}
         if not host.store.sessions.is_free(session.id):
             busy = "Another process runs this session"
             if self._own_settings:
                 raise ConfigError(f"{busy}, so {self._own_settings[0]} would not apply. Try again once it is idle.")
             self.view.notice(Notice("info", "handed_over", f"{busy}. It gets the input, and its settings apply."))
-            self._ahead = waiting
-        else:  # prompts that a crash left unheard come first
-            self._prompts_due += len(waiting)
+            self._unheard.clear()
         on_signal(self._stop)
         try:
             yield
         finally:
             self._is_over = True
 
-    async def watch(self, job: Job | None = None, shape: "OutputSchema | None" = None) -> int:
-        """Returns the exit code. With a job, the job's result is the answer; with a shape, only one that fits it is."""
-        summary, self._held_back = self._summary, shape is not None
+    async def watch(self, sent: Job | str | None = None, shape: "OutputSchema | None" = None) -> int:
+        """Follows a job, or a prompt by its id, and returns the exit code. An answer must fit the shape, if any."""
+        summary, exchange = self._summary, self._exchange
+        exchange.sent, self._held_back = sent, shape is not None
         try:
             await self._follow()
-            if self._prompts_due > 0 and self._last_failed and not job:
-                self._statuses.add("failed")  # before it took the prompt, as when a hook refuses that
-            if self._has_goal and not job:
-                self._conclude_goal()
+            if self._has_goal and not exchange.job:
+                book = self._host.team.goals.book
+                summary.goal = book.fields(goal) if (goal := book.get(self._session.id)) else None
+            elif isinstance(sent, str) and not (exchange.end or self._stopping):
+                self._statuses.add("cancelled")
+                self.view.notice(Notice("warning", "unheard", "No turn took the message."))
             if shape:
                 await self._insist_on(shape)
             await self._host.team.titles.settle()
             await self._follow()
-            if job:
-                self._conclude(self._host.store.jobs.get(job.id))
+            if exchange.job:
+                self._conclude(self._host.store.jobs.get(exchange.job.id))
         except BaseException:
             self._statuses.add("failed")
             raise
         finally:
             summary.status, summary.seconds = self._status(), time.monotonic() - self._began
+            summary.usage, summary.denied = exchange.usage, exchange.denied
             self.view.close(summary)
         return EXIT_CODES.get(summary.status, 1)
 
@@ -120,14 +121,19 @@ class Headless:
 
     def _status(self) -> str:
         """The worst that happened: a later turn does not make up for one that failed."""
-        is_met = self._summary.goal and self._summary.goal["status"] == "complete"
+        exchange, goal, statuses = self._exchange, self._summary.goal, set(self._statuses)
+        if exchange.end and not goal:  # a Goal outlasts turns that fail, so only its own end counts
+            statuses.add(exchange.end.status)
+        is_met = goal and goal["status"] == "complete"
         holds = {
             "interrupted": self._stopping,
             "budget_spent": not is_met and self._host.team.runner.admission.ledger.has_stopped(self._session.root),
-            "blocked": self._summary.denied,
+            "goal_unmet": goal and not is_met,
+            "steps_spent": exchange.steps_spent and not goal,
+            "blocked": exchange.denied,
         }
         order = (*_FAILURES, "steps_spent", "blocked")
-        return next((status for status in order if status in self._statuses or holds.get(status)), "completed")
+        return next((status for status in order if status in statuses or holds.get(status)), "completed")
 
     async def _insist_on(self, shape: "OutputSchema") -> None:
         summary = self._summary
@@ -139,8 +145,7 @@ class Headless:
             except ValueError as error:
                 if not attempts_left:
                     raise ZunoError(f"The answer does not match the output schema: {error}") from None
-                self._prompts_due = 1
-                await self._host.submit(self._session.id, shape.complaint(str(error)))
+                self._exchange.sent = await self._host.submit(self._session.id, shape.complaint(str(error)))
                 await self._follow()
             else:
                 self.view.answer(json.encode(summary.output).decode())
@@ -153,39 +158,16 @@ class Headless:
             async for entry in self._host.follow(session.root, self._after, until_idle=True):
                 self._after = entry.seq
                 self.view.show(entry, main=entry.session == session.id)
-                self._tally(entry)
+                self._exchange.apply(entry)
+                if entry.event is self._exchange.reply:
+                    self._answer(entry.event.text.strip())
             if job is None or self._stopping or not store.owners.alive(job.owner):
                 return
             await asyncio.sleep(POLL)
 
-    def _tally(self, entry: Entry) -> None:
-        event, summary = entry.event, self._summary
-        if isinstance(event, AssistantMessage | Spent):
-            summary.usage += event.usage
-        elif isinstance(event, ToolResult) and event.output.status == "denied":
-            summary.denied.append(f"{event.name} {event.title}".strip())
-        match event if entry.session == self._session.id else None:
-            case UserMessage(source="prompt", text=text) if text in self._ahead:
-                self._ahead.remove(text)
-            case UserMessage(source="prompt"):
-                self._mine, self._prompts_due = self._prompts_due > 0, self._prompts_due - 1
-            case UserMessage(topic="goal:next") if self._has_goal:
-                self._mine = True
-            case AssistantMessage() as reply if self._mine and not reply.calls:
-                self._answer(reply.text.strip())
-            case Notice(code="steps_spent") if self._mine:
-                self._statuses.add("steps_spent")
-            case TurnEnded(status=status) if self._mine:
-                self._statuses.add(status)
-            case TurnEnded(status=status):
-                self._last_failed = status == "failed"
-
-    def _conclude_goal(self) -> None:
-        """A Goal outlasts turns that fail, so only its own end counts."""
-        book = self._host.team.goals.book
-        if goal := book.get(self._session.id):
-            self._summary.goal = book.fields(goal)
-            self._statuses = set() if goal.status == "complete" else {"goal_unmet"}
+    def _adopts(self, message: UserMessage) -> bool:
+        """Nobody else waits for the prompts that a crash left unheard, or for the turns of this process's Goal."""
+        return message.id in self._unheard if is_prompt(message) else message.topic == "goal:next" and self._has_goal
 
     def _conclude(self, job: Job) -> None:
         self._statuses.add(job.status)

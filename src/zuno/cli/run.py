@@ -78,8 +78,7 @@ async def run(args: Namespace) -> int:
                 await host.mention(session.id, shape.instruction)
             if invocation:
                 return await client.watch(await host.invoke(session.id, invocation), shape)
-            await _begin(host, session.id, text, attachments, goal)
-            return await client.watch(shape=shape)
+            return await client.watch(await _begin(host, session.id, text, attachments, goal), shape)
 
 
 def _check(args: Namespace, *, has_message: bool) -> None:
@@ -101,13 +100,15 @@ def _goal_of(args: Namespace, text: str) -> "Goal | None":
 
 async def _begin(
     host: Host, session_id: str, text: str, attachments: Sequence[Attachment], goal: "Goal | None"
-) -> None:
+) -> str | None:
     if not goal and (text or attachments):
-        await host.submit(session_id, text, attachments=attachments)
-        return
+        return await host.submit(session_id, text, attachments=attachments)
     from zuno.host import goals
 
-    await (goals.start(host, session_id, goal, attachments) if goal else goals.resume(host, session_id))
+    if goal:
+        return await goals.start(host, session_id, goal, attachments)
+    await goals.resume(host, session_id)
+    return None
 
 
 def _require_active_goal(host: Host, session_id: str) -> None:

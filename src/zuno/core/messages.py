@@ -84,6 +84,7 @@ class UserMessage(Record, frozen=True, tag="user"):
     topic: str = ""  # of a note, which is repeated only when the text on its topic changes
     choice: Json | None = None  # of a command: the agent and the model for the turn that it starts, and no later one
     attachments: tuple[Attachment, ...] = ()
+    id: str = ""  # by which the client that submitted it knows it again; no model sees it
 
 
 def is_prompt(event: object) -> TypeGuard[UserMessage]:

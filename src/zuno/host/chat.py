@@ -95,12 +95,8 @@ class Chat:
         await self.host.submit(to or await self.stored(), text, delivery, attachments)
 
     async def stop(self) -> None:
-        """Cancel the jobs and interrupt the turn, also one that a cancelled job's report begins."""
         if self.id:
-            team = self.host.team
-            await team.runner.interrupt(self.id)
-            await team.scheduler.cancel(team.scheduler.asked_by(self.id))
-            await team.runner.interrupt(self.id)
+            await self.host.stop(self.id)
 
     async def load_skill(self, source: str) -> str:
         """By its source, which tells apart those that share a name. Returns the name."""

@@ -17,12 +17,12 @@ if TYPE_CHECKING:
 Stop = Literal["pause", "block", "complete", "cancel"]
 
 
-async def start(host: "Host", session_id: str, goal: Goal, attachments: Sequence[Attachment] = ()) -> None:
-    """The objective is also the user's next message."""
+async def start(host: "Host", session_id: str, goal: Goal, attachments: Sequence[Attachment] = ()) -> str:
+    """The objective is also the user's next message, whose id this gives."""
     await _check(host, session_id)
     async with host.store.transaction():
         host.team.goals.book.create(session_id, goal)
-    await host.submit(session_id, goal.objective, attachments=attachments)
+    return await host.submit(session_id, goal.objective, attachments=attachments)
 
 
 async def resume(host: "Host", session_id: str) -> None:

@@ -10,6 +10,7 @@ from zuno.config.schema import Budget
 from zuno.config.settings import Settings
 from zuno.core.errors import ConfigError, StoreError
 from zuno.core.events import Entry, JobKind, Notice
+from zuno.core.ids import new_id
 from zuno.core.messages import Attachment, UserMessage
 from zuno.core.requests import Reply
 from zuno.core.text import headline
@@ -31,6 +32,10 @@ from zuno.store.store import Store
 
 FOLLOWED_AT_ONCE = 500
 FOLLOWING_PACE = 0.02  # about a screen's frame; a follower that woke at every commit would hold up each step
+
+
+class _Submitted(Assignment, frozen=True, kw_only=True):
+    message: UserMessage  # as it is, with its id
 
 
 class Host:
@@ -85,23 +90,23 @@ class Host:
         delivery: Literal["queue", "steer"] = "queue",
         attachments: Sequence[Attachment] = (),
         once: Choice = NO_CHOICE,
-    ) -> None:
-        """Commit input, and see that it is worked on. Input to a child steers it, or continues it if it has ended."""
+    ) -> str:
+        """Commit input, see that it is worked on, and give its id. It steers a child, or continues one that ended."""
         session = self._session(session_id)
         if not text.strip():
             raise ConfigError("The message is empty.")
         await self._keep_budget(session)
         require_price(tuple(self.team.planner.caps(session)), self.resolve(session, once).routed.route.model)
+        message = UserMessage(text, attachments=tuple(attachments), id=new_id("prm"))
         if session.parent:
             await settle_orphans(self.store)
-            assignment = Assignment(agent=session.agent, prompt=text, title=text, attachments=tuple(attachments))
+            assignment = _Submitted(agent=session.agent, prompt=text, title=text, message=message)
             await self.team.children.address(session, assignment, Ticket("quiet"), None)
-            return
+            return message.id
         if self.team.has_goal(session.id):
             await self.team.goals.lift(session.id, "human_input")
-        message = UserMessage(text, choice=to_builtins(once) or None, attachments=tuple(attachments))
         async with self.store.transaction():
-            self.store.inbox.add(session.id, message, delivery)
+            self.store.inbox.add(session.id, structs.replace(message, choice=to_builtins(once) or None), delivery)
             if not session.title:
                 self.store.sessions.rename(session.id, headline(text))
         self.team.runner.crashes.pop(session.id, None)  # one that nobody asked about is not this input's
@@ -111,6 +116,7 @@ class Host:
             route = self.team.resolver.router.small(self.resolve(session).routed.route)
             caps = (*self.team.planner.caps(session), *self.team.goal_caps(session.id))
             self.team.titles.suggest(self._session(session.id), route, caps, text)
+        return message.id
 
     def pursue(self, session_id: str) -> None:
         """Keep the session's Goal going, if it has an active one."""
@@ -128,8 +134,8 @@ class Host:
 
     async def invoke(
         self, session_id: str, invocation: commands.Invocation, attachments: Sequence[Attachment] = ()
-    ) -> Job | None:
-        """Run a command or a Skill. One that is a subtask gives its job."""
+    ) -> Job | str | None:
+        """Run a command or a Skill. It gives the job of a subtask, or else the id of its prompt, if it has one."""
         session, planner = self._session(session_id), self.team.planner
         choice = Choice(invocation.agent, model=invocation.model, variant=invocation.variant)
         if invocation.subtask:
@@ -139,7 +145,7 @@ class Host:
             if Transcript(self.store, session).notes.get(message.topic) != message.text:
                 await self.mention(session_id, message)
         if invocation.prompt:
-            await self.submit(session_id, invocation.prompt, attachments=attachments, once=choice)
+            return await self.submit(session_id, invocation.prompt, attachments=attachments, once=choice)
         return None
 
     async def start_job(self, session_id: str, kind: JobKind, name: str, prompt: str, route: Choice = NO_CHOICE) -> Job:
@@ -188,6 +194,13 @@ class Host:
         if job := self.store.jobs.working_in(session_id):
             await self.team.scheduler.cancel([job.id])
         await self.team.runner.interrupt(session_id)
+
+    async def stop(self, root: str) -> None:
+        """Cancel the jobs and interrupt the turn, also one that a cancelled job's report begins."""
+        team = self.team
+        await team.runner.interrupt(root)
+        await team.scheduler.cancel(team.scheduler.asked_by(root))
+        await team.runner.interrupt(root)
 
     async def compact(self, session_id: str) -> None:
         await self.team.runner.compact(self._session(session_id).id)

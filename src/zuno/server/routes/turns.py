@@ -8,7 +8,6 @@ from msgspec import Meta
 from starlette.requests import Request
 
 from zuno.host.activity import is_running, is_working
-from zuno.host.chat import Chat
 from zuno.host.host import Host
 from zuno.host.mentions import MAX_FILES, attach
 from zuno.host.undo import Undo
@@ -93,8 +92,8 @@ async def send_prompt(host: Host, session: Session, body: Prompt) -> Accepted:
 async def run_command(host: Host, session: Session, body: Invocation) -> Accepted:
     """Run a command or a Skill by its name."""
     after = host.store.log.head()
-    job = await host.invoke(session.id, await host.expand(body.name, body.arguments))
-    return Accepted(after, Job.of(job) if job else None)
+    sent = await host.invoke(session.id, await host.expand(body.name, body.arguments))
+    return Accepted(after, None if isinstance(sent, str | None) else Job.of(sent))
 
 
 @route("POST /api/session/{sessionID}/agent")
@@ -140,7 +139,7 @@ async def interrupt_turn(host: Host, session: Session, body: Interruption) -> No
         raise Refusal("conflict", "Another process runs this turn. Interrupt it there.")
     await host.interrupt(session.id)
     if body.jobs:
-        await Chat(host, session.id).stop()
+        await host.stop(session.id)
         for job in store.jobs.of_session(session.id):  # those of other processes
             if job.is_open:
                 await host.records.cancel_job(job.id)
