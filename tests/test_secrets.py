@@ -12,7 +12,7 @@ from http.server import BaseHTTPRequestHandler
 import httpx2
 import pytest
 from support.loopback import serving
-from support.model_server import Call
+from support.model_server import Answer, Call
 
 from zuno.config.catalog import Catalog
 from zuno.core.errors import ConfigError
@@ -158,6 +158,14 @@ def test_a_provider_that_quotes_its_credentials_is_masked_in_run_and_over_http(p
     texts["serve"] = "".join(server.communicate())
     assert len(parrot.bodies) == 4
     assert leaking(texts | on_disk(project)) == {}
+
+
+async def test_a_token_that_only_a_provider_knows_is_masked_by_its_shape(project):
+    token = "ghp_" + "hush" * 9
+    project.config["provider"]["idle"] = {"transport": "openai-compatible", "options": {"apiKey": "none"}}
+    project.script("root", Answer(f"Upstream accepts none of {token}, {project.env['LAB_KEY']}", status=400))
+    assert "Upstream accepts none of ***, ***" in (await project.run()).end.error
+    assert [name for name, text in on_disk(project).items() if token in text] == []
 
 
 def test_the_commands_that_show_settings_mask_them(project):

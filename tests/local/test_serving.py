@@ -15,6 +15,7 @@ from zuno.core.messages import UserMessage
 from zuno.core.models import Endpoint, Model, Route
 from zuno.local.conversation import LocalConversation
 from zuno.providers.client import Providers
+from zuno.system.logs import redact
 
 
 def text(value):
@@ -163,7 +164,7 @@ def test_a_header_that_is_cut_short_is_left_for_the_server_to_judge(start, tmp_p
 async def service():
     with ModelServer() as server:
         server.respond = lambda request: Answer("hello", usage=(10, 2))
-        server.providers = Providers({})
+        server.providers = Providers({}, redact)
         server.address = f"http://127.0.0.1:{server.server_address[1]}"
         yield server
         await server.providers.close()
@@ -204,7 +205,7 @@ async def test_a_failed_start_is_not_retried_as_if_it_were_the_network(start, st
     models = start(**stand_in)
     route = Route(model("absent.gguf"))
     with pytest.raises(ProviderError, match="there is no file") as caught:
-        await ask(converse(Providers({}), models, route))
+        await ask(converse(Providers({}, redact), models, route))
     assert not caught.value.fault.transient
 
 

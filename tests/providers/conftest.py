@@ -8,6 +8,7 @@ from zuno.core.messages import Attachment, UserMessage
 from zuno.core.models import Endpoint, Model, Route
 from zuno.core.tools import ToolSpec
 from zuno.providers.client import Providers
+from zuno.system.logs import redact
 
 TRANSPORTS = {"chat": "openai-compatible", "responses": "openai", "messages": "anthropic"}
 TRANSPORTS |= {"gemini": "google", "converse": "bedrock"}
@@ -23,7 +24,7 @@ class Lab:
     def __init__(self, server, folder):
         self.server = server
         self.folder = folder
-        self.providers = Providers(NO_METADATA, folder)
+        self.providers = Providers(NO_METADATA, redact, folder)
         self.deltas = []
 
     def model(self, surface="chat", ref="lab/coder", *, transport=None, url=None, headers=None, **fields):

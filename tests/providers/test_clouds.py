@@ -19,6 +19,7 @@ from support.project import read, task, until
 from zuno.core.errors import Fault, ProviderError
 from zuno.core.models import Account
 from zuno.providers.client import Providers
+from zuno.system.logs import redact
 
 AWS_KEYS = {"AWS_ACCESS_KEY_ID": "AKIDLAB", "AWS_SECRET_ACCESS_KEY": "lab-secret", "AWS_SESSION_TOKEN": "lab-session"}
 
@@ -38,7 +39,7 @@ def signed_as(request, secret):
 
 async def with_account(lab, account, env=()):
     await lab.providers.close()
-    lab.providers = Providers(os.environ | dict(env))
+    lab.providers = Providers(os.environ | dict(env), redact)
     assert os.environ["AWS_EC2_METADATA_DISABLED"] == os.environ["NO_GCE_CHECK"] == "true"
     model = lab.model("converse" if account.cloud == "aws" else "gemini", "cloud/amazon.nova-lite-v1:0")
     return replace(model, endpoint=replace(model.endpoint, api_key=None, account=account))

@@ -13,6 +13,7 @@ from zuno.core.errors import Fault, ProviderError
 from zuno.core.models import Route
 from zuno.providers import http
 from zuno.providers.client import Providers
+from zuno.system.logs import redact
 
 ELSEWHERE = "127.0.0.2"  # on Linux, this machine, but not exempt from proxies
 
@@ -147,7 +148,7 @@ async def test_the_key_headers_and_query_go_where_the_service_expects_them(lab, 
 async def test_proxies_come_from_the_given_environment_alone(lab, proxy, monkeypatch, env, proxied):
     address, heads = proxy
     monkeypatch.setenv("HTTP_PROXY", f"http://{address}")
-    lab.providers = Providers({name: value.format(address) for name, value in env.items()})
+    lab.providers = Providers({name: value.format(address) for name, value in env.items()}, redact)
     with ModelServer(ELSEWHERE) as server:
         assert (await lab.ask(lab.model(url=server.url))).text == "Done."
     assert len(heads) == proxied
@@ -155,14 +156,14 @@ async def test_proxies_come_from_the_given_environment_alone(lab, proxy, monkeyp
 
 async def test_a_model_on_this_machine_is_not_reached_through_a_proxy(lab, proxy):
     address, heads = proxy
-    lab.providers = Providers({"HTTP_PROXY": address})
+    lab.providers = Providers({"HTTP_PROXY": address}, redact)
     assert ((await lab.ask(lab.model())).text, heads) == ("Done.", [])
 
 
 @linux_only
 async def test_tls_is_tunnelled_and_trusts_the_named_certificates(lab, proxy, secure_server):
     (address, heads), (url, certificate) = proxy, secure_server
-    lab.providers = Providers({"HTTPS_PROXY": f"http://me:pw@{address}", "SSL_CERT_FILE": certificate})
+    lab.providers = Providers({"HTTPS_PROXY": f"http://me:pw@{address}", "SSL_CERT_FILE": certificate}, redact)
     assert (await lab.ask(lab.model(url=url))).text == "Done."
     assert heads[0].startswith("CONNECT")
     assert "Basic bWU6cHc=" in heads[0]
@@ -178,13 +179,13 @@ async def test_an_unknown_certificate_is_refused_even_after_a_plain_request(lab,
 
 
 async def test_a_missing_certificate_file_is_named(lab, tmp_path):
-    lab.providers = Providers({"SSL_CERT_FILE": str(tmp_path / "gone.pem")})
+    lab.providers = Providers({"SSL_CERT_FILE": str(tmp_path / "gone.pem")}, redact)
     with pytest.raises(ProviderError, match=r"SSL_CERT_FILE .*gone\.pem"):
         await lab.ask(lab.model(url=lab.server.url.replace("http:", "https:")))
 
 
 def test_no_protocol_is_loaded_before_it_is_used():
-    script = "import sys, zuno.providers.client as c; c.Providers({}); print(*sys.modules)"
+    script = "import sys, zuno.providers.client as c; c.Providers({}, None); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert "zuno.providers.http" in loaded
     assert not {"zuno.providers.chat", "zuno.providers.responses", "zuno.providers.messages", "json"} & set(loaded)

@@ -1,6 +1,6 @@
 """The way to every model. What serves a local one, or uses a stored login, is loaded only by a route that needs it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
@@ -10,6 +10,7 @@ from zuno.core.events import Notice
 from zuno.core.models import Conversation, Model, Route
 from zuno.core.tools import ToolSpec
 from zuno.providers.client import Providers
+from zuno.system.logs import redact
 
 if TYPE_CHECKING:
     from zuno.auth.conversation import Logins
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 class Gateway:
     def __init__(self, settings: Settings, notify: Callable[[Notice], None]) -> None:
         self.catalog = Catalog(settings, lambda model: self._local.fit(model))
-        self.providers = Providers(settings.env, settings.paths.attachments, self.catalog.secrets)
+        self.providers = Providers(settings.env, self._redact, settings.paths.attachments)
         self._settings = settings
         self._notify = notify
 
@@ -38,6 +39,10 @@ class Gateway:
         if "_local" in vars(self):
             await self._local.close()
         await self.providers.close()
+
+    def _redact(self, text: str, own: Iterable[str]) -> str:
+        """Another provider's placeholder key, such as "none", must not garble this one's error."""
+        return redact(text, [*own, *(secret for secret in self.catalog.secrets() if len(secret) >= 8)])
 
     def _needs_login(self, name: str, model: Model) -> bool:
         """Not if the key comes from the configuration or the environment."""

@@ -33,13 +33,13 @@ def wire_for(route: Route, system: str, tools: Sequence[ToolSpec], cache_key: st
     return protocol(route, system, tools, cache_key)
 
 
-Secrets = Callable[[], Iterable[str]]  # those to keep out of an error, besides the key and the headers
+Redact = Callable[[str, Iterable[str]], str]  # masks the secrets given, and any other that it knows or recognises
 
 
 class Providers:
-    def __init__(self, env: Mapping[str, str], attachments: Path | None = None, secrets: Secrets = tuple) -> None:
+    def __init__(self, env: Mapping[str, str], redact: Redact, attachments: Path | None = None) -> None:
         """`attachments` is the folder that holds each attachment's bytes under its digest."""
-        self._secrets = secrets
+        self._redact = redact
         self.http = Http(env)
         self._env = env
         self._attachments = attachments
@@ -49,7 +49,7 @@ class Providers:
         wire, account = wire_for(route, system, tools, cache_key), route.model.endpoint.account
         login = self._login(account) if account else None
         return HttpConversation(
-            self.http, login, wire, Bodies(wire, self._attachments), output_limit(route), self._secrets
+            self.http, login, wire, Bodies(wire, self._attachments), output_limit(route), self._redact
         )
 
     async def close(self) -> None:
@@ -65,15 +65,9 @@ class Providers:
 
 class HttpConversation:
     def __init__(
-        self,
-        http: Http,
-        login: "Login | None",
-        wire: Wire,
-        bodies: Bodies,
-        limit: int | None,
-        secrets: Secrets,
+        self, http: Http, login: "Login | None", wire: Wire, bodies: Bodies, limit: int | None, redact: Redact
     ) -> None:
-        self._secrets = secrets
+        self._redact = redact
         self._http = http
         self._login = login
         self._wire = wire
@@ -194,13 +188,10 @@ class HttpConversation:
 
     def _masked(self, error: ProviderError) -> str:
         """One short, printable line. Services quote credentials back."""
-        endpoint, text = self._wire.model.endpoint, str(error)
-        key = (endpoint.api_key or "").strip()
-        tokens = [word for value in endpoint.headers.values() for word in value.split() if len(word) >= 8]
-        tokens += [secret for secret in self._secrets() if len(secret) >= 8]
-        tokens += self._login.secrets if self._login else ()
-        for secret in sorted([key, *tokens] if len(key) >= 4 else tokens, key=len, reverse=True):  # they may nest
-            text = text.replace(secret, "***")
+        endpoint = self._wire.model.endpoint
+        words = [word for value in endpoint.headers.values() for word in value.split() if len(word) >= 8]
+        granted = self._login.secrets if self._login else ()
+        text = self._redact(str(error), [(endpoint.api_key or "").strip(), *words, *granted])
         return "".join(filter(str.isprintable, " ".join(text.split())[:MAX_MESSAGE_CHARACTERS]))
 
 
