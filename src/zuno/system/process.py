@@ -66,15 +66,18 @@ class Spawner:
     ) -> "Child":
         """`streams` are its input, which may be left out, its output and its error. The caller closes its copies."""
         request = marshal.dumps((list(argv), _with_absolute_path(env), str(cwd), view))
+        request = len(request).to_bytes(4) + request
         ours, theirs = socket.socketpair()
         ours.setblocking(False)
         try:
             with suppress(ConnectionError), theirs:  # `Child.wait` then says what became of the spawner
+                sent = ours.send(request)  # what fits is there already when the spawner wakes
                 await self._send([theirs.fileno(), *streams])
                 if not LINUX:  # macOS may discard a socket that is closed while it is on its way
                     await self._arrival(ours)
                 theirs.close()
-                await asyncio.get_running_loop().sock_sendall(ours, len(request).to_bytes(4) + request)
+                if rest := request[sent:]:
+                    await asyncio.get_running_loop().sock_sendall(ours, rest)
         except BaseException:
             ours.close()
             raise

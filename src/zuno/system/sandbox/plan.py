@@ -59,13 +59,13 @@ def make_plan(
         if folder != name and repositories.belongs_to(folder, name):
             writable.append(common)
         protected += (f"{member}/{file}" for member in repositories.family(folder) for file in CONTROL_FILES)
-    real = {path: _real(path, writable) for path in protected if _inside(path, writable)}
+    real = {path: _real(path, writable) for path in _inside(dict.fromkeys(protected), writable)}
 
     # Later entries win.
     access = dict.fromkeys((*confinement.hidden, os.path.dirname(temp)), "hide")
     access |= dict.fromkeys((*roots, *map(str, confinement.readable)), "open")
     access |= dict.fromkeys(writable, "write")
-    access |= {path: "read" for path in writable if _inside(path, map(str, confinement.protected))}
+    access |= dict.fromkeys(_inside(writable, map(str, confinement.protected)), "read")
     access |= {path: "read" for path in real.values() if access.get(path) != "hide"}
     if draft and access.get(draft.config) == "read":
         access |= {draft.folder: "write", draft.config: draft.path}
@@ -98,17 +98,23 @@ def _layered(existing: tuple[Rule, ...]) -> tuple[Rule, ...]:
     return (*((path, "pin", 0) for path in sorted(pins)), *rules)
 
 
-def _kept_in_tmp(paths: Iterable[str]) -> tuple[str, ...] | None:
+def _kept_in_tmp(paths: tuple[str, ...]) -> tuple[str, ...] | None:
     """The entries of the host's /tmp that a private one must not cover. None if /tmp itself is spoken for."""
-    names = {f"{path}/".split("/")[2] for path in paths if path.startswith("/tmp/") or path == "/tmp"}
+    names = _names_in_tmp(paths)
     if "" in names or os.path.islink("/tmp"):
         return None
-    return tuple(sorted(name for name in names if os.path.isdir(f"/tmp/{name}") and not os.path.islink(f"/tmp/{name}")))
+    return tuple(name for name in names if (status := lstat(f"/tmp/{name}")) and stat.S_ISDIR(status.st_mode))
 
 
-def _inside(path: str, folders: Iterable[str]) -> bool:
-    return any(within(path, folder) for folder in folders)
+@lru_cache(maxsize=64)
+def _names_in_tmp(paths: tuple[str, ...]) -> list[str]:
+    return sorted({f"{path}/".split("/")[2] for path in _inside(paths, ["/tmp"])})
+
+
+def _inside(paths: Iterable[str], folders: Iterable[str]) -> list[str]:
+    starts = tuple(f"{folder.removesuffix('/')}/" for folder in folders)
+    return [path for path in paths if f"{path}/".startswith(starts)]
 
 
 def _real(path: str, resolved_folders: list[str]) -> str:
-    return repositories.resolved(path) if os.path.dirname(path) in resolved_folders else os.path.realpath(path)
+    return repositories.resolved(path) if path.rpartition("/")[0] in resolved_folders else os.path.realpath(path)
