@@ -15,6 +15,7 @@ from zuno.config.credentials import Tokens
 from zuno.core.errors import Fault, ProviderError
 from zuno.core.text import headline
 from zuno.providers.http import Http
+from zuno.system.logs import redact
 
 T = TypeVar("T")
 Seconds = Annotated[float, Meta(ge=0, le=1e12)]
@@ -69,8 +70,7 @@ async def post(
     match answer:
         case {"error": str(code) | {"message": str(code)}}:  # some servers send these with a 200
             reason = f"{code}: {detail}" if (detail := answer.get("error_description")) else code
-            for name in fields.keys() & _SECRET_FIELDS:
-                reason = reason.replace(fields[name], "***")
+            reason = redact(reason, (fields[name] for name in fields.keys() & _SECRET_FIELDS))
             raise Refused(code, f"{origin} refused: {headline(reason, 300)}")
     if status >= 300:
         raise Refused("", f"{origin} answered HTTP {status}")
