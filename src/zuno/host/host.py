@@ -34,10 +34,6 @@ FOLLOWED_AT_ONCE = 500
 FOLLOWING_PACE = 0.02  # about a screen's frame; a follower that woke at every commit would hold up each step
 
 
-class _Submitted(Assignment, frozen=True, kw_only=True):
-    message: UserMessage  # as it is, with its id
-
-
 class Host:
     def __init__(self, kernel: Kernel, settings: Settings, options: Options) -> None:
         self._budget_is_given = "budget" in options.config
@@ -100,7 +96,7 @@ class Host:
         message = UserMessage(text, attachments=tuple(attachments), id=new_id("prm"))
         if session.parent:
             await settle_orphans(self.store)
-            assignment = _Submitted(agent=session.agent, prompt=text, title=text, message=message)
+            assignment = Assignment(agent=session.agent, prompt=text, title=text, submitted=message)
             await self.team.children.address(session, assignment, Ticket("quiet"), None)
             return message.id
         if self.team.has_goal(session.id):

@@ -10,7 +10,7 @@ from msgspec import Struct, structs
 from zuno.config.schema import Node
 from zuno.core.errors import StoreError, ToolError, ZunoError
 from zuno.core.events import JobKind, JobStatus
-from zuno.core.messages import Attachment, UserMessage
+from zuno.core.messages import UserMessage
 from zuno.core.text import headline, shorten
 from zuno.engine.loop import Outcome
 from zuno.orchestration.evidence import Evidence
@@ -55,7 +55,7 @@ class Assignment(Struct, frozen=True, kw_only=True):
     agent: str
     prompt: str
     title: str
-    attachments: tuple[Attachment, ...] = ()
+    submitted: UserMessage | None = None  # a person's own prompt, with its id and attachments
     category: str | None = None
     node: Node | None = None
     route: Choice = NO_CHOICE  # only a person, through a command, may choose a child's model
@@ -66,7 +66,7 @@ class Assignment(Struct, frozen=True, kw_only=True):
 
     @property
     def message(self) -> UserMessage:
-        return UserMessage(self.prompt, attachments=self.attachments)
+        return self.submitted or UserMessage(self.prompt)
 
 
 class Children:
