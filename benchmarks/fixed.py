@@ -14,8 +14,23 @@ from support.model_server import Answer, Handler
 from support.project import read, task
 
 RUNS = 7
-LIBRARIES = "import argparse, os, pathlib, sqlite3, msgspec"
-RUN_LIBRARIES = "asyncio, hashlib, pyreqwest.client"
+BARE_RUN = Path(__file__).with_name("bare_run.py")
+BARE_LIST = """
+import argparse, os, pathlib, sqlite3, msgspec
+argparse.ArgumentParser().parse_args()
+database = sqlite3.connect(pathlib.Path.home() / ".local/share/zuno/zuno.db")
+print(database.execute("SELECT * FROM sessions LIMIT 100").fetchall(), flush=True)
+os._exit(0)
+"""
+BARE_SCREEN = """
+import gc, os
+gc.disable()
+from textual.app import App
+class Empty(App):
+    def on_ready(self):
+        os._exit(0)
+Empty().run(headless=True)
+"""
 MARKER = b',"cache_control":{"type":"ephemeral"}'  # it moves to each request's end, and is not part of what is cached
 TRANSPORTS = {
     "chat": "openai-compatible",
@@ -32,21 +47,24 @@ def commands():
         subprocess.run([sys.executable, *arguments], cwd=project.root, env=project.env, capture_output=True, check=True)
         return (time.monotonic() - began) * 1000
 
-    cases = [
-        *((f"`zuno {words}`", "60 ms", "-m", "zuno", *words.split()) for words in ("--version", "--help")),
-        *((f"`zuno {noun} list`", "60 ms", "-m", "zuno", noun, "list") for noun in ("session", "job")),
-        ("Floor: Python with the libraries of a list", "", "-c", f"{LIBRARIES}; os._exit(0)"),
-        ("`zuno run`, one reply", "", "-m", "zuno", "run", "--title", "t", "go"),
-        ("Floor: Python with the libraries of a run", "", "-c", f"{LIBRARIES}, {RUN_LIBRARIES}; os._exit(0)"),
-    ]
+    def cases():
+        return [
+            *((f"`zuno {words}`", "60 ms", "-m", "zuno", words) for words in ("--version", "--help")),
+            *((f"`zuno {noun} list`", "60 ms", "-m", "zuno", noun, "list") for noun in ("session", "job")),
+            ("Floor: print a table's rows", "", "-c", BARE_LIST),
+            ("`zuno run`, one reply", "", "-m", "zuno", "run", "--title", "t", "go"),
+            ("Floor: make one request, and store it", "", BARE_RUN, project.server.url, "1"),
+            ("Floor: start an empty Textual application", "", "-c", BARE_SCREEN),
+        ]
+
     columns = []
     for size in (20, 200):
         with laboratory(Handler) as project:
             project.script("root", [task("explorer", f"Part {number}") for number in range(size)], "done")
             asyncio.run(_add_sessions(project, size))
-            rounds = [[timed(*case[2:]) for case in cases] for _ in range(RUNS)]
+            rounds = [[timed(*case[2:]) for case in cases()] for _ in range(RUNS)]
         columns.append([f"{statistics.median(times):.0f} ms" for times in zip(*rounds, strict=True)])
-    rows = [[*case[:2], *figures] for case, *figures in zip(cases, *columns, strict=True)]
+    rows = [[*case[:2], *figures] for case, *figures in zip(cases(), *columns, strict=True)]
     table(["Command", "Goal", "20 sessions and jobs", "200"], rows)
 
 
@@ -80,7 +98,7 @@ def floor():
     """Work with no agent in it, on the same libraries."""
     with laboratory() as project:
         project.server.respond = lambda *_: Answer(calls=[read()])
-        program = [sys.executable, Path(__file__).with_name("bare_step.py"), project.server.url]
+        program = [sys.executable, BARE_RUN, project.server.url, "100"]
         subprocess.run(program, cwd=project.root, env=project.env, check=True)
         gaps = [after.started - before.ended for before, after in pairwise(project.server.requests)]
         project.server.respond = lambda *_: Answer(["word "] * 3 * DELTAS_A_SECOND)

@@ -19,6 +19,7 @@ from zuno.core.events import Compacted, TurnEnded, TurnStarted
 from zuno.core.messages import AssistantMessage, Output, Text, ToolCall, ToolResult, UserMessage
 
 SEARCH = Call("grep", {"pattern": r"name_4242\b"})
+THINKING = 1.0  # seconds before a reply, which are not counted
 _turns = count()
 
 
@@ -85,7 +86,7 @@ def turns(kind):
 
 
 def children(kind):
-    """They come 100 to a reply. One in ten runs a command."""
+    """They come 100 to a reply. One in ten runs a command. The window is a usual one, and there is a budget."""
     numbers = count()
 
     def child(body):
@@ -95,20 +96,24 @@ def children(kind):
             return Answer(calls=[shell("cat notes.txt")])
         return Answer("A report")
 
-    with laboratory() as project, kind.open(project) as client:
-        seen = []
+    seen = []
 
-        def batches():
-            for _ in range(10):
-                yield [task("general", f"Look into part {number}") for number in range(100)]
-                seen.append(footprint(client.process.pid))
+    def batches():
+        for _ in range(20):
+            yield [task("general", f"Look into part {number}") for number in range(100)]
+            seen.append((footprint(client.process.pid), cpu_seconds(client.process.pid)))
 
-        _, used = turn(client, batches(), child, lambda: cpu_seconds(client.process.pid))
+    with laboratory() as project:
+        project.serve(context=128_000)
+        project.config["budget"] = {"tokens": 10**10}
+        with kind.open(project) as client:
+            turn(client, batches(), child)
         with database(project) as connection:
-            assert connection.execute("SELECT count(*) FROM jobs WHERE status = 'completed'").fetchone() == (1000,)
-    yield "After 100 children in 64 slots", "", seen[0]
-    yield "After 1,000", "flat", seen[-1]
-    yield "CPU for the 1,000", "", f"{used:.1f} s"
+            assert connection.execute("SELECT count(*) FROM jobs WHERE status = 'completed'").fetchone() == (2000,)
+    yield "After 100 children in 64 slots", "", seen[0][0]
+    yield "After 1,000", "", seen[9][0]
+    yield "After 2,000", "flat", seen[19][0]
+    yield "CPU for the first 1,000, and the second", "the same", f"{seen[9][1]:.1f} s, {seen[19][1] - seen[9][1]:.1f} s"
 
 
 def streams(kind):
@@ -169,9 +174,16 @@ def _turn_times(client):
     def changing():
         return [shell(f"echo {next(_turns)} > changed.txt")]
 
+    def after_thinking():
+        time.sleep(THINKING)
+        yield changing()
+
     turn(client, [changing()])  # to warm it
     work = {"a plain turn": list, "a snapshot": lambda: [changing()], "a search": lambda: [[SEARCH]]}
-    return {what: min(turn(client, make())[0] for _ in range(2)) for what, make in work.items()}
+    times = {what: min(turn(client, make())[0] for _ in range(2)) for what, make in work.items()}
+    if isinstance(client, Run):  # the others have made their first scan
+        times["a snapshot after thinking"] = min(turn(client, after_thinking())[0] for _ in range(2)) - THINKING
+    return times
 
 
 def trees(kinds, repository=None):
