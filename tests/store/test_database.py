@@ -166,6 +166,19 @@ async def test_a_tree_is_read_in_order_and_its_usage_counts_each_session_once(st
     assert store.sessions.total_usage(child.id).input == 20
 
 
+async def test_following_a_tree_costs_what_is_read_however_much_else_is_on_record(store):
+    root, stranger = await new_session(store), await new_session(store)
+    child = await new_session(store, root)
+    async with store.transaction():
+        for session in (root, child, stranger) * 1000:
+            store.log.append(session, Notice("info", "c", "d"))
+    work = []
+    store._connection.set_progress_handler(lambda: work.append(1), 100)
+    assert [entry.seq for entry in store.log.of_tree(root.id, after=1500, limit=3)] == [1501, 1502, 1504]
+    assert [store.log.has_more(root.id, after) for after in (0, 2998, 2999)] == [True, True, False]
+    assert len(work) < 5
+
+
 async def test_the_last_compaction_is_found_without_scanning_the_session(store):
     session = await new_session(store)
     async with store.transaction():

@@ -16,6 +16,11 @@ END = 2**63 - 1  # past every sequence number
 _TAGS = {kind: str(kind.__struct_config__.tag) for kind in Event.__args__}
 _KINDS: dict[str, Any] = {tag: kind for kind, tag in _TAGS.items()}  # a decoder for the whole union is slow to build
 
+_SEQS_OF_TREE = (  # each half has its index
+    "SELECT seq FROM events WHERE session = ?1 AND seq > ?2 UNION ALL "
+    "SELECT seq FROM events WHERE root = ?1 AND session != root AND seq > ?2"
+)
+
 
 class Log:
     def __init__(self, database: Database, sessions: Sessions) -> None:
@@ -48,7 +53,7 @@ class Log:
         return int(self._db.query("SELECT coalesce(max(seq), 0) FROM events")[0][0])
 
     def has_more(self, root: str, after: int) -> bool:
-        return bool(self._db.query("SELECT 1 FROM events WHERE root = ? AND seq > ? LIMIT 1", root, after))
+        return bool(self._db.query(f"{_SEQS_OF_TREE} LIMIT 1", root, after))
 
     def roots_changed(self, project: str, after: int, last: int) -> list[str]:
         changed = "SELECT root FROM events WHERE seq > ? AND seq <= ?"
@@ -56,7 +61,7 @@ class Log:
         return [root for (root,) in self._db.query(sql, after, last, project)]
 
     def of_tree(self, root: str, after: int = 0, limit: int = 500) -> list[Entry]:
-        return self._select("root = ? AND seq > ? ORDER BY seq LIMIT ?", root, after, limit)
+        return self._select(f"seq IN ({_SEQS_OF_TREE} ORDER BY seq LIMIT ?3) ORDER BY seq", root, after, limit)
 
     def of_session(self, session_id: str, *kinds: type[Event], start: int = 0, end: int = END) -> list[Entry]:
         return self._select(f"session = ? AND seq >= ? AND seq < ? {_only(kinds)} ORDER BY seq", session_id, start, end)

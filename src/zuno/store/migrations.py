@@ -156,4 +156,6 @@ MIGRATIONS = (
     """,
     # What a session's descendants have used. While it is null, that is added up from their rows.
     "ALTER TABLE sessions ADD COLUMN usage_below BLOB",
+    # A root's own events are found by their session, so its commits write one page less.
+    "DROP INDEX events_by_root; CREATE INDEX events_below_root ON events (root) WHERE session != root",
 )

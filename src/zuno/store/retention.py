@@ -36,7 +36,8 @@ class Retention:
         """With the prompts that only they used. Returns the digests of the attachments that nothing needs now."""
         store, chosen = self._store, _listed(roots)
         store.write("PRAGMA secure_delete = ON")  # or their text would stay in the file's free pages
-        prompts, attachments = self._prompts(f"root {_IN}", chosen), set(self._attachments(f"root {_IN}", chosen))
+        theirs = f"session IN (SELECT id FROM sessions WHERE root {_IN})"
+        prompts, attachments = self._prompts(theirs, chosen), set(self._attachments(theirs, chosen))
         store.write(f"DELETE FROM sessions WHERE root {_IN}", chosen)
         store.write(f"DELETE FROM prompts WHERE digest {_IN}", _listed(prompts and prompts - self._prompts("1")))
         return attachments and attachments.difference(self._attachments("1"))
@@ -49,8 +50,8 @@ class Retention:
 
     def _attachments(self, where: str, *values: object) -> Iterator[str]:
         messages = (
-            "SELECT root, data FROM events WHERE type IN ('user', 'result') "
-            "UNION ALL SELECT root, message FROM inbox JOIN sessions ON sessions.id = session"
+            "SELECT session, data FROM events WHERE type IN ('user', 'result') "
+            "UNION ALL SELECT session, message FROM inbox"
         )
         sql = f"SELECT data FROM ({messages}) WHERE {where} AND instr(data, CAST('\"attachments\":' AS BLOB))"
         for (data,) in self._store.query(sql, *values):

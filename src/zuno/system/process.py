@@ -191,13 +191,14 @@ class Pipe:
         self._outlet, self.inlet = os.pipe()
         self._loop = asyncio.get_running_loop()
         self.ended: asyncio.Future[None] = self._loop.create_future()
-        os.set_blocking(self._outlet, False)
-        self._loop.add_reader(self._outlet, self._read)
 
     def close_inlet(self) -> None:
+        """Reading begins here, so that the child's start does not wait for it."""
         if self.inlet >= 0:
             os.close(self.inlet)
             self.inlet = -1
+            os.set_blocking(self._outlet, False)
+            self._loop.add_reader(self._outlet, self._read)
 
     async def settle(self) -> None:
         """After the child's exit: takes the rest, without waiting for a background process that holds the pipe."""

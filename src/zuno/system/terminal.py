@@ -43,8 +43,6 @@ class Pty(Pipe):
         input_modes, *others = termios.tcgetattr(self.inlet)
         termios.tcsetattr(self.inlet, termios.TCSANOW, [input_modes | _IUTF8, *others])
         self.resize(columns, rows)
-        os.set_blocking(self._outlet, False)
-        self._loop.add_reader(self._outlet, self._read)
 
     def resize(self, columns: int, rows: int) -> None:
         if not self.ended.done():
