@@ -150,6 +150,26 @@ async def test_parallel_calls_that_cannot_be_recorded_do_not_run(project):
     assert ["no effect" in result for result in project.sent("root")[-1].results] == [True] * 3
 
 
+async def test_input_does_not_overtake_a_result_that_the_disk_had_no_room_for(project):
+    async with project.open() as host:
+        store, loop, refusals = host.store, asyncio.get_running_loop(), [True]
+
+        def steer(_):
+            asyncio.run_coroutine_threadsafe(host.submit(session, "also this", "steer"), loop).result()
+            return read()
+
+        def has_result():
+            return store.query("SELECT 1 FROM events WHERE type = 'result'") and refusals and refusals.pop()
+
+        project.script("root", steer, "finished")
+        session, _ = await begin(host)
+        with full_disk(has_result), pytest.raises(StoreError):
+            await finish(host, session)
+        await finish(host, *await begin(host, "again", session))
+    assert "uncertain" in project.sent("root")[-1].results[0]
+    assert "also this" in said(project.sent("root")[-1])
+
+
 async def test_a_background_command_that_ends_in_an_outage_is_reported_afterwards(project):
     project.script("root", shell("until [ -e go ]; do sleep 0.02; done; echo built", background=True), "finished")
     async with project.open(attended=True) as host:

@@ -87,14 +87,16 @@ class Transcript:
         first = next((item for item in pending if item.delivery == "queue"), None) if queued else None
         if taken := [item for item in pending if item.delivery != "queue" or item is first]:
             screened = [(item, await self._screened(item)) for item in taken]
-            async with self.store.transaction():
+
+            def move() -> list[tuple[Event, int]]:
                 if self._screen:  # it takes time, in which the user may have withdrawn some
                     left = inbox.pending(self.session.id)
-                    screened = [pair for pair in screened if pair[0] in left]
+                    screened[:] = [pair for pair in screened if pair[0] in left]
                 for item, _ in screened:
                     inbox.remove(item.id)
-                written = self._write(tuple(message for _, message in screened if isinstance(message, UserMessage)))
-            self._absorb(written)
+                return self._write(tuple(message for _, message in screened if isinstance(message, UserMessage)))
+
+            self._absorb(await self._writer.write(move))  # which fails if a result before it was lost
             if refusal := next((error for _, error in screened if isinstance(error, ZunoError)), None):
                 raise refusal
         return bool(taken)
