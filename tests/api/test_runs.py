@@ -1,7 +1,9 @@
 import asyncio
+import sqlite3
 import subprocess
 import sys
 import threading
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -231,3 +233,14 @@ async def test_a_run_is_told_from_the_same_words_of_another_client(project, is_c
         release.set()
         assert (await run).text == ("" if is_cancelled else "mine")
     assert not any(ahead.encode() in request.content for request in project.server.requests)
+
+
+async def test_a_program_that_blocks_its_loop_never_keeps_the_database_from_other_processes(project):
+    project.script("root", [read(), read()], write("made"), "finished")
+    async with opened(project) as workspace:
+        result = asyncio.ensure_future(workspace.run("go"))
+        with closing(sqlite3.connect(project.database, timeout=1, isolation_level=None)) as other:
+            while not result.done():
+                other.executescript("BEGIN IMMEDIATE; ROLLBACK")
+                await asyncio.sleep(0)
+        assert result.result().text == "finished"

@@ -7,6 +7,8 @@ import pytest
 from zuno.core.errors import StoreError
 from zuno.core.events import Notice
 from zuno.core.messages import Usage
+from zuno.store import connecting
+from zuno.store.store import Store
 from zuno.store.writer import Writer
 
 
@@ -17,9 +19,9 @@ async def note(store):
     return lambda: store.log.append(session, Notice("info", "test", "text"))
 
 
-def committed(store):
+def committed(store, table="events"):
     with closing(sqlite3.connect(store.path)) as other:
-        return other.execute("SELECT count(*) FROM events").fetchone()[0]
+        return other.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
 
 
 async def test_a_write_shares_the_commit_of_the_next_one_even_in_a_new_task(store, note):
@@ -78,3 +80,22 @@ async def test_a_transaction_that_sqlite_dropped_counts_as_lost(store, note):
     with pytest.raises(StoreError):
         await writer.write(note)
     assert committed(store) == 0
+
+
+async def test_on_a_network_filesystem_no_write_stays_open_since_waiting_for_it_blocks_the_loop(tmp_path, monkeypatch):
+    monkeypatch.setattr(connecting, "is_remote", lambda _: True)
+    with closing(Store(tmp_path / "remote.db")) as store:
+        await store.open()
+        await Writer(store).write(lambda: store.sessions.create("p", "t", "a", Usage()), with_next=True)
+        assert committed(store, "sessions") == 1
+
+
+async def test_a_file_that_is_moved_under_an_open_write_is_completed_where_it_is(store, note):
+    await Writer(store).write(note, with_next=True)
+    moved = store.path.rename(store.path.with_name("moved.db"))
+    store._connection.detach_if_moved()  # as a client that waits for news does
+    with pytest.raises(StoreError, match="moved"):
+        await Writer(store).write(note)
+    assert not store.path.with_name(f"{store.path.name}-wal").exists()
+    store.path = moved
+    assert committed(store) == 1

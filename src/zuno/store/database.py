@@ -30,6 +30,7 @@ class Database:
     def __init__(self, path: Path | None) -> None:
         self.path = path
         self.commit_open: Callable[[], None] | None = None  # while a `Writer` has left its transaction open
+        self.shares_commits = False  # whether one may: only where nothing blocks the event loop for long
         self._waiters: set[Future[None]] = set()
         self._resting: set[Future[None]] = set()
         self._due: dict[Callable[[], object], None] = {}
@@ -42,6 +43,7 @@ class Database:
         """Connect and migrate. Returns notices for the user."""
         notices: list[str] = []
         self._connection = await _when_unlocked(lambda: connect(self.path, notices))
+        self.shares_commits = not self._connection.is_remote  # there, a second host would block it to await the lock
         return notices
 
     def open_blocking(self) -> list[str]:
@@ -100,11 +102,12 @@ class Database:
         self.end(raised)
 
     async def begin(self) -> None:
+        self.settle()
         self._connection.detach_if_moved()
         if self._connection.is_detached:
             raise StoreError(f"The database {self.path} was deleted, moved or replaced while in use. Restart Zuno.")
         try:
-            self._lock()
+            self.query("BEGIN IMMEDIATE")
         except Busy:
             try:
                 await _when_unlocked(self._lock, briefly=self._gave_up)

@@ -33,7 +33,7 @@ class Writer:
         except BaseException as error:
             self._end(error)
             raise
-        if with_next:
+        if with_next and self._db.shares_commits:
             self._is_open, self._db.commit_open = True, self._commit_open
             loop = asyncio.get_running_loop()
             loop.call_soon(loop.call_soon, self._commit_open)  # after the first step of a task that the writer starts
