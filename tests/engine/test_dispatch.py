@@ -4,7 +4,7 @@ import pytest
 from support.model_server import Call
 from support.project import begin, finish, read, shell, until, write
 
-from zuno.core.events import Asked
+from zuno.core.events import Asked, ToolStarted
 from zuno.core.messages import Output
 from zuno.core.permissions import Need
 from zuno.core.requests import Reply
@@ -98,12 +98,12 @@ async def test_an_interrupt_gives_every_call_one_truthful_result(project, surfac
     assert not project.has("never")
 
 
-async def test_a_lone_call_with_nothing_to_clean_up_is_interrupted_like_any_other(project):
-    tool = type("Reader", (Probe,), {"stops_at_once": True})()
+async def test_a_lone_call_that_leaves_no_trace_is_shown_and_interrupted_like_any_other(project):
+    tool = type("Reader", (Probe,), {"leaves_no_trace": True})()
     project.script("root", probe("slow"))
     async with project.open(tools=[tool]) as host:
         session, start = await begin(host)
-        await until(lambda: tool.running)
+        await until(lambda: tool.running and host.store.log.last(session, ToolStarted))
         await host.interrupt(session)
         (output,) = (await finish(host, session, start)).results
     assert (output.status, len(project.sent("root"))) == ("interrupted", 1)

@@ -5,7 +5,6 @@ import gc
 import random
 import sqlite3
 from contextlib import closing, suppress
-from itertools import count
 from unittest.mock import patch
 
 import pytest
@@ -32,16 +31,6 @@ def refuse_writes(store, refuse=True):
     store.query(f"PRAGMA query_only = {int(refuse)}")
 
 
-def full_disk(at_this_commit):
-    def end(store, raised=None, end=database.Database.end):
-        if not raised and at_this_commit():
-            end(store, refusal := StoreError("The disk is full."))
-            raise refusal
-        end(store, raised)
-
-    return patch.object(database.Database, "end", end)
-
-
 def on_loop(work):
     """For a script, which runs on the model server's thread."""
     loop = asyncio.get_running_loop()
@@ -64,11 +53,18 @@ def no_error_goes_unheard(caplog):
 @pytest.mark.parametrize("seed", seeds(2))
 async def test_a_host_goes_on_after_an_outage_at_any_commit(project, seed):
     chance, errand = random.Random(seed), Errand(project)
-    moment, commits, length = chance.randrange(60), count(), chance.choice([1, 3, 10**6])
+    moment, commits, begin_commit = chance.randrange(70), iter(range(10**6)), database.Database.__aenter__
+    length = chance.choice([1, 3, 10**6])
+
+    async def failing(store):
+        if moment <= next(commits) < moment + length:
+            raise StoreError("The disk is full.")
+        await begin_commit(store)
+
     project.config["budget"] = {"tokens": 10**9}
     async with project.open() as host, asyncio.timeout(20):
         session, _ = await begin(host)
-        with full_disk(lambda: moment <= next(commits) < moment + length), suppress(StoreError):
+        with patch.object(database.Database, "__aenter__", failing), suppress(StoreError):
             await finish(host, session)
         assert (await finish(host, *await begin(host, "again", session))).answer == "finished"
         assert "(no output)" not in project.sent("root")[-1].results[3:5]
@@ -137,10 +133,9 @@ async def test_the_terminal_application_names_an_outage_keeps_the_draft_and_goes
 
 
 async def test_parallel_calls_that_cannot_be_recorded_do_not_run(project):
-    def refuse_from_the_first_start(transcript, *events, record=Transcript.record, **options):
-        transcript.store.settle()
+    def refuse_from_the_first_start(transcript, *events, record=Transcript.record):
         refuse_writes(transcript.store, any(isinstance(event, ToolStarted) for event in events))
-        return record(transcript, *events, **options)
+        return record(transcript, *events)
 
     project.script("root", [read(), read(), read()], "finished")
     async with project.open() as host:
@@ -148,26 +143,6 @@ async def test_parallel_calls_that_cannot_be_recorded_do_not_run(project):
             await finish(host, *(begun := await begin(host)))
         await finish(host, *await begin(host, "again", begun[0]))
     assert ["no effect" in result for result in project.sent("root")[-1].results] == [True] * 3
-
-
-async def test_input_does_not_overtake_a_result_that_the_disk_had_no_room_for(project):
-    async with project.open() as host:
-        store, loop, refusals = host.store, asyncio.get_running_loop(), [True]
-
-        def steer(_):
-            asyncio.run_coroutine_threadsafe(host.submit(session, "also this", "steer"), loop).result()
-            return read()
-
-        def has_result():
-            return store.query("SELECT 1 FROM events WHERE type = 'result'") and refusals and refusals.pop()
-
-        project.script("root", steer, "finished")
-        session, _ = await begin(host)
-        with full_disk(has_result), pytest.raises(StoreError):
-            await finish(host, session)
-        await finish(host, *await begin(host, "again", session))
-    assert "uncertain" in project.sent("root")[-1].results[0]
-    assert "also this" in said(project.sent("root")[-1])
 
 
 async def test_a_background_command_that_ends_in_an_outage_is_reported_afterwards(project):
@@ -208,18 +183,23 @@ async def test_a_goal_stops_with_the_outage_and_stays_active(project):
 @pytest.mark.parametrize("step", [shell("echo x > made"), write("made")], ids=["command", "write"])
 @pytest.mark.parametrize("commits_left", [0, 1, 2, 3])
 async def test_after_an_outage_undo_knows_what_the_turn_changed_and_nothing_else(project, step, commits_left):
-    commits = None
+    commits, begin_commit = None, database.Database.__aenter__
+
+    async def failing(store):
+        if commits and not next(commits, 0):
+            raise StoreError("The disk is full.")
+        await begin_commit(store)
 
     def first(_):
         nonlocal commits
-        commits = count()
+        commits = iter(range(1, commits_left + 2))
         return step
 
     project.script(
         "root", first, lambda request: shell("echo y > later") if "again" in said(request) else "lost", "finished"
     )
     async with project.open() as host:
-        with full_disk(lambda: commits and next(commits) >= commits_left), pytest.raises(StoreError):
+        with patch.object(database.Database, "__aenter__", failing), pytest.raises(StoreError):
             await finish(host, *(begun := await begin(host)))
         project.write("users.txt", "the user's own")
         await finish(host, *await begin(host, "again", begun[0]))

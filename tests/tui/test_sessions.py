@@ -6,8 +6,6 @@ from support.project import said, shell, write
 
 from zuno.core.errors import ConfigError
 from zuno.orchestration.session_setup import Choice
-from zuno.store.writer import Writer
-from zuno.tui.commands.view import suspend
 
 
 async def test_sessions_are_renamed_searched_and_compacted(tui, project):
@@ -160,12 +158,3 @@ async def test_a_mistake_in_the_settings_names_the_file(tui, project, home, sett
 async def test_an_unknown_model_on_the_command_line_is_refused_before_the_screen_is_taken(tui):
     with pytest.raises(ConfigError, match="lab/root"):
         await tui(choice=Choice(model="lab/rot")).__aenter__()
-
-
-async def test_suspending_leaves_the_database_to_other_processes(tui):
-    async with tui() as user:
-        store, locked = user.app.host.store, []
-        user.app.action_suspend_process = lambda: locked.append(store._connection.in_transaction)
-        await Writer(store).write(list, with_next=True)
-        await suspend(user.app, "")
-        assert locked == [False]

@@ -150,7 +150,6 @@ async def open(  # noqa: A001
         notify=_tell,
     )
     async with Host.open(options) as host:
-        host.store.shares_commits = False  # the program may block its loop, and must not then hold the write lock
         workspace = Workspace(host, on_approval, on_question)
         try:
             yield workspace

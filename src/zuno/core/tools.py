@@ -55,7 +55,7 @@ class Tool(ABC, Generic[A]):
     deferred: bool = False  # of an outside tool: it stays out of the request until `tool_search` finds it
     effect: Effect = "side_effecting"
     parallel_safe: bool = False  # any other call runs alone
-    stops_at_once: ClassVar[bool] = False  # when it is cancelled: it has nothing to clean up, and nothing to return
+    leaves_no_trace: ClassVar[bool] = False  # not even in Zuno's records or on a server, so it has nothing to clean up
     bounds_output: ClassVar[bool] = False  # otherwise the dispatcher clips long output
 
     @abstractmethod

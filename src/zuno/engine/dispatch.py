@@ -82,7 +82,7 @@ class Dispatcher:
         except Exception as error:
             attempt.output = self._clipped(_failure(call, error))
         else:
-            if is_only and tool.stops_at_once:  # a task is for overlapping others, or for being given up on
+            if is_only and tool.leaves_no_trace:  # a task is for overlapping others, or for a clean-up that may hang
                 await self._run(attempt, tool, proposal)
             else:
                 attempt.task = asyncio.create_task(self._run(attempt, tool, proposal))
@@ -93,7 +93,11 @@ class Dispatcher:
             try:
                 for hook in self._plan.hooks:
                     await hook.before_call(transcript, call, proposal)
-                await transcript.record(ToolStarted(call.id, tool.name, attempt.title))
+                started = ToolStarted(call.id, tool.name, attempt.title)
+                if tool.leaves_no_trace:  # the reply has the call on record, and there can be no effect to doubt
+                    transcript.show(started)
+                else:
+                    await transcript.record(started)
                 attempt.started = True
                 output = await proposal.run()
                 attempt.output = output if tool.bounds_output else self._clipped(output)
@@ -118,7 +122,7 @@ class Dispatcher:
                 attempt.task.result()
             if attempt.outage:
                 raise attempt.outage
-            await self._transcript.record(_result(attempt), with_next=True)
+            await self._transcript.record(_result(attempt))
             unrecorded.popleft()
 
     async def _abandon(self, unrecorded: deque[_Attempt]) -> None:

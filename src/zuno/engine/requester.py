@@ -10,7 +10,7 @@ from typing import Protocol
 from msgspec import Struct, structs
 
 from zuno.core.errors import ProviderError
-from zuno.core.events import Retrying, Spent
+from zuno.core.events import Delta, Retrying, Spent
 from zuno.core.messages import AssistantMessage, Usage, UserMessage
 from zuno.core.models import Channel, DeltaSink, Provider, Route
 from zuno.core.text import count_tokens
@@ -68,7 +68,7 @@ class Requester(Struct, frozen=True):
             nonlocal streamed
             streamed += len(text)
             if purpose is None:
-                transcript.stream(channel, text)
+                transcript.show(Delta(channel, text))
 
         async with self.admission.admit(transcript.session.id, self.caps, route, prompt_tokens) as reservation:
             try:
@@ -79,10 +79,7 @@ class Requester(Struct, frozen=True):
                     usage = structs.replace(usage, usd=route.model.cost(usage))
                     await transcript.record(Spent("unfinished reply", route.model.ref, usage))
                 raise
-            if purpose:
-                await transcript.record(Spent(purpose, reply.model, reply.usage))
-            else:
-                await transcript.record(reply, with_next=bool(reply.calls))
+            await transcript.record(Spent(purpose, reply.model, reply.usage) if purpose else reply)
         if reply.finish == "length" and reservation.shortened_by and not reply.calls:
             raise self.admission.ledger.exhaust(reservation.shortened_by)
         return reply

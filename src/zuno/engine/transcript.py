@@ -1,22 +1,19 @@
 """A session's history as the model sees it: a fold over the log, kept in step with it."""
 
 import hashlib
-from collections.abc import Awaitable, Callable
-from functools import partial
+from collections.abc import Awaitable, Callable, Iterator
 from itertools import groupby
 
 from msgspec import json, structs
 
 from zuno.core.errors import ZunoError
-from zuno.core.events import Compacted, Delta, Event
+from zuno.core.events import Compacted, Delta, Event, ToolStarted
 from zuno.core.messages import AssistantMessage, Message, ToolCall, ToolResult, UserMessage, attachments_of
-from zuno.core.models import Channel
 from zuno.core.text import count_tokens, shorten
 from zuno.store.inbox import Pending
 from zuno.store.log import END
 from zuno.store.sessions import Session
 from zuno.store.store import Store
-from zuno.store.writer import Writer
 
 TRIMMED_CHARS = 2000
 UNCOMPACTED = Compacted("", (), kept_from=0, trimmed_before=0)
@@ -31,8 +28,7 @@ class Transcript:
         self.store = store
         self.session = session
         self._screen = screen
-        self._writer = Writer(store)
-        self._deltas: list[tuple[Channel, str]] = []
+        self._progress: list[Delta | ToolStarted] = []
         self._load(end)
 
     def _load(self, end: int = END) -> None:
@@ -76,9 +72,10 @@ class Transcript:
     def digest(self, prompt_digest: str) -> str:
         return hashlib.sha256(prompt_digest.encode() + self._hash.digest()).hexdigest()
 
-    async def record(self, *events: Event, with_next: bool = False) -> None:
-        """`with_next` shares the commit of the record that follows, which must come before anything is acted on."""
-        self._absorb(await self._writer.write(partial(self._write, events), with_next=with_next))
+    async def record(self, *events: Event) -> None:
+        async with self.store.transaction():
+            written = self._write(events)
+        self._absorb(written)
 
     async def take_input(self, *, queued: bool) -> bool:
         """Move input from the inbox into the history; with `queued`, also the first that waits for its own turn."""
@@ -87,16 +84,14 @@ class Transcript:
         first = next((item for item in pending if item.delivery == "queue"), None) if queued else None
         if taken := [item for item in pending if item.delivery != "queue" or item is first]:
             screened = [(item, await self._screened(item)) for item in taken]
-
-            def move() -> list[tuple[Event, int]]:
+            async with self.store.transaction():
                 if self._screen:  # it takes time, in which the user may have withdrawn some
                     left = inbox.pending(self.session.id)
-                    screened[:] = [pair for pair in screened if pair[0] in left]
+                    screened = [pair for pair in screened if pair[0] in left]
                 for item, _ in screened:
                     inbox.remove(item.id)
-                return self._write(tuple(message for _, message in screened if isinstance(message, UserMessage)))
-
-            self._absorb(await self._writer.write(move))  # which fails if a result before it was lost
+                written = self._write(tuple(message for _, message in screened if isinstance(message, UserMessage)))
+            self._absorb(written)
             if refusal := next((error for _, error in screened if isinstance(error, ZunoError)), None):
                 raise refusal
         return bool(taken)
@@ -117,9 +112,9 @@ class Transcript:
         if self.notes.get(topic) != (text := f"<note>\n{text}\n</note>"):
             await self.record(UserMessage(text, "note", topic))
 
-    def stream(self, channel: Channel, text: str) -> None:
-        """Deltas are written in batches: with the next event, or after a short while."""
-        self._deltas.append((channel, text))
+    def show(self, progress: Delta | ToolStarted) -> None:
+        """What a crash may lose without harm is written with the next event, or after a short while."""
+        self._progress.append(progress)
         self.store.write_soon(self._write)
 
     def open_calls(self) -> list[ToolCall]:
@@ -130,9 +125,8 @@ class Transcript:
         return []
 
     def _write(self, events: tuple[Event, ...] = ()) -> list[tuple[Event, int]]:
-        if self._deltas:
-            runs, self._deltas = groupby(self._deltas, key=lambda delta: delta[0]), []
-            events = (*(Delta(channel, "".join(text for _, text in run)) for channel, run in runs), *events)
+        if self._progress:
+            events, self._progress = (*_joined(self._progress), *events), []
         return [(event, self.store.log.append(self.session, event)) for event in events]
 
     def _absorb(self, written: list[tuple[Event, int]]) -> None:
@@ -141,6 +135,14 @@ class Transcript:
                 self._fold(event, seq)
             elif isinstance(event, Compacted):
                 self._load()
+
+
+def _joined(progress: list[Delta | ToolStarted]) -> Iterator[Event]:
+    for channel, run in groupby(progress, key=lambda one: one.channel if isinstance(one, Delta) else None):
+        if channel:
+            yield Delta(channel, "".join(one.text for one in run if isinstance(one, Delta)))
+        else:
+            yield from run
 
 
 def text_of(message: Message) -> str:

@@ -30,7 +30,7 @@ class Orphaned(StoreError):
 class Connection(sqlite3.Connection):
     """Left alone, SQLite goes on writing to a file that was deleted, and applies its log to one put in its place."""
 
-    is_detached = is_remote = False
+    is_detached = False
     _files: tuple[tuple[str, int | None], ...] = ()  # names and inodes: the database's, then its side files'
 
     def note_files(self, path: Path) -> None:
@@ -38,8 +38,6 @@ class Connection(sqlite3.Connection):
 
     def detach_if_moved(self) -> None:
         """Complete the file wherever it is now, and clear its side files out of the way of the next one."""
-        if self.in_transaction:  # which rules out a checkpoint
-            return
         try:
             if self.is_detached or not self._files or _inode(self._files[0][0]) == self._files[0][1]:
                 return
@@ -138,7 +136,6 @@ def _prepared(path: Path | None, *, remote: bool) -> Connection:
     except BaseException:
         connection.close()
         raise
-    connection.is_remote = remote
     if path:
         connection.note_files(path)
     return connection

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from types import TracebackType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec import DecodeError, json
@@ -29,8 +30,6 @@ COMMITS_A_CHECKPOINT = 250
 class Database:
     def __init__(self, path: Path | None) -> None:
         self.path = path
-        self.commit_open: Callable[[], None] | None = None  # while a `Writer` has left its transaction open
-        self.shares_commits = False  # whether one may: only where nothing blocks the event loop for long
         self._waiters: set[Future[None]] = set()
         self._resting: set[Future[None]] = set()
         self._due: dict[Callable[[], object], None] = {}
@@ -43,7 +42,6 @@ class Database:
         """Connect and migrate. Returns notices for the user."""
         notices: list[str] = []
         self._connection = await _when_unlocked(lambda: connect(self.path, notices))
-        self.shares_commits = not self._connection.is_remote  # there, a second host would block it to await the lock
         return notices
 
     def open_blocking(self) -> list[str]:
@@ -59,7 +57,6 @@ class Database:
         return notices
 
     def close(self) -> None:
-        self.settle()
         if self._batch:
             self._batch.cancel()
         if self._checkpoint:
@@ -96,13 +93,6 @@ class Database:
         return self
 
     async def __aenter__(self) -> None:
-        await self.begin()
-
-    async def __aexit__(self, _kind: object, raised: BaseException | None, _traceback: object) -> None:
-        self.end(raised)
-
-    async def begin(self) -> None:
-        self.settle()
         self._connection.detach_if_moved()
         if self._connection.is_detached:
             raise StoreError(f"The database {self.path} was deleted, moved or replaced while in use. Restart Zuno.")
@@ -110,18 +100,17 @@ class Database:
             self.query("BEGIN IMMEDIATE")
         except Busy:
             try:
-                await _when_unlocked(self._lock, briefly=self._gave_up)
+                await _when_unlocked(lambda: self.query("BEGIN IMMEDIATE"), briefly=self._gave_up)
             except Busy:
                 self._gave_up = True
                 raise
         self._gave_up = False
 
-    def end(self, raised: BaseException | None = None) -> None:
-        """Commit, unless something was raised."""
-        if raised is None and not self._connection.in_transaction:  # SQLite drops one at an I/O error, even in a read
-            raise failure(self.path, RuntimeError("a transaction was rolled back"))
+    async def __aexit__(
+        self, kind: type[BaseException] | None, raised: BaseException | None, traceback: TracebackType | None
+    ) -> None:
         try:
-            self._connection.__exit__(type(raised) if raised else None, raised, None)
+            self._connection.__exit__(kind, raised, traceback)
         except REFUSALS as error:
             raise failure(self.path, error) from error
         if raised is None:
@@ -129,11 +118,6 @@ class Database:
             self._commits += 1
             if self._commits % COMMITS_A_CHECKPOINT == 0:
                 self._start_checkpoint()
-
-    def settle(self) -> None:
-        """Commit what a `Writer` has left open, so that nobody else builds on it or passes it on before that."""
-        if self.commit_open:
-            self.commit_open()
 
     def write_soon(self, write: Callable[[], object]) -> None:
         """For what may be lost, such as deltas. All who ask within a short while share one commit."""
@@ -170,10 +154,6 @@ class Database:
                         write()
         finally:
             self._due, self._batch = {}, None
-
-    def _lock(self) -> None:
-        self.settle()
-        self.query("BEGIN IMMEDIATE")
 
     def _start_checkpoint(self) -> None:
         from threading import Thread

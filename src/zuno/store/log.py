@@ -49,7 +49,6 @@ class Log:
                 new.append(self._insert(target, entry.time, event))
 
     def head(self) -> int:
-        self._db.settle()
         return int(self._db.query("SELECT coalesce(max(seq), 0) FROM events")[0][0])
 
     def has_more(self, root: str, after: int) -> bool:
@@ -96,7 +95,6 @@ class Log:
         return self._db.insert(sql, session.id, session.root, at, _TAGS[type(event)], json.encode(event))
 
     def _select(self, where: str, *values: object) -> list[Entry]:
-        self._db.settle()
         rows = self._db.query(f"SELECT seq, session, time, type, data FROM events WHERE {where}", *values)
         decode = self._db.decode
         return [Entry(seq, session, at, decode(data, _KINDS.get(tag, Event))) for seq, session, at, tag, data in rows]

@@ -36,7 +36,7 @@ class Glob(Tool[GlobArguments]):
     arguments = GlobArguments
     effect = "read_only"
     parallel_safe = True
-    stops_at_once = True
+    leaves_no_trace = True
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
@@ -93,7 +93,7 @@ class Grep(Tool[GrepArguments]):
     arguments = GrepArguments
     effect = "read_only"
     parallel_safe = True
-    stops_at_once = True
+    leaves_no_trace = True
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace

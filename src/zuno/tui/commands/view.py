@@ -118,5 +118,4 @@ async def scroll_end(app: "ZunoApp", _: str) -> None:
 
 @action("suspend", "Suspend Zuno; `fg` brings it back", "ctrl+z", slash=False)
 async def suspend(app: "ZunoApp", _: str) -> None:
-    app.host.store.settle()  # or other processes would wait for the write lock until `fg`
     app.action_suspend_process()
