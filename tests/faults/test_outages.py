@@ -137,7 +137,7 @@ async def test_parallel_calls_that_cannot_be_recorded_do_not_run(project):
         refuse_writes(transcript.store, any(isinstance(event, ToolStarted) for event in events))
         return record(transcript, *events)
 
-    project.script("root", [read(), read(), read()], "finished")
+    project.script("root", [task("explorer")] * 3, "finished")
     async with project.open() as host:
         with patch.object(Transcript, "record", refuse_from_the_first_start), pytest.raises(StoreError):
             await finish(host, *(begun := await begin(host)))
