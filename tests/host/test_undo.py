@@ -209,7 +209,6 @@ async def test_in_a_large_tree_no_change_is_missed_though_results_do_not_wait_fo
 @linux_only
 async def test_a_large_tree_is_scanned_while_the_model_thinks_and_what_the_user_does_then_stays(project, monkeypatch):
     monkeypatch.setattr(trees, "LARGE_MANIFEST_BYTES", 0)
-    monkeypatch.setattr(trees, "HEAD_START", 0)
     await turn(project, read())
     assert not stores(project).exists()
     await turn(project, shell("touch first"))

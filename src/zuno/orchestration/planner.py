@@ -28,7 +28,7 @@ from zuno.orchestration.resolution import Resolution, Resolver
 from zuno.orchestration.session_setup import SANDBOX_MODES, Choice, Setup
 from zuno.orchestration.skills.library import SkillLibrary, Skills, SkillView
 from zuno.orchestration.toolbox import Toolbox
-from zuno.orchestration.trees import Trees, project_folder
+from zuno.orchestration.trees import Trees, WhileTheModelThinks, project_folder
 from zuno.orchestration.work_state import remind_of_work
 from zuno.store.sessions import Session
 from zuno.system.confinement import Confinement, within
@@ -85,8 +85,7 @@ class Planner:
         warnings = [] if session.parent else list(skills.problems)
         workspace = self._workspace(session, resolution, skills, site)
         resolution = await self._with_provable_shell(resolution, workspace.confinement, warnings)
-        if "shell" in resolution.tools and resolution.sandbox != "read-only" and not site:
-            self.trees.look_ahead()
+        may_scan = "shell" in resolution.tools and resolution.sandbox != "read-only" and not site
         view = self.skill_view(resolution, skills)
         if (root := settings.paths.worktree) not in self._instructions:
             self._instructions[root] = Instructions(settings, self._fetch)
@@ -114,6 +113,7 @@ class Planner:
             hooks=(
                 *(site.hooks(workspace) if site else ()),
                 *self.trees.hooks(session, workspace, (hook for extra in extras for hook in extra.hooks)),
+                *([WhileTheModelThinks(self.trees.look_ahead)] if may_scan else ()),
                 *([LoopGuard()] if session.parent else ()),
             ),
             reminders=(

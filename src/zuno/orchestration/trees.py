@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 
 LARGE_MANIFEST_BYTES = 100_000  # about 1,000 files
-HEAD_START = 0.1  # for a turn's first request
+THINKING = 0.1  # seconds after which a reply is not about to come
 
 
 def project_folder(paths: Paths, kind: str) -> Path:
@@ -78,13 +78,12 @@ class Trees:
             await self.project.recover()
 
     def look_ahead(self) -> None:
-        """A large project is scanned while the model thinks, where the system then reports what changes in it.
+        """Scan a large project before a command needs that, where the system then reports what changes in it.
 
         Only if it has been scanned before: a first scan copies files, which a mere question must not cause.
         """
 
         async def look() -> None:
-            await asyncio.sleep(HEAD_START)
             with suppress(ZunoError, OSError):  # a command meets it again, and reports it
                 manifest = project_folder(self.settings.paths, "snapshots") / "manifest"
                 if manifest.stat().st_size > LARGE_MANIFEST_BYTES:
@@ -111,6 +110,27 @@ class Trees:
             await asyncio.wait([self._removal])
         if "project" in vars(self):
             await self.project.close()
+
+
+class WhileTheModelThinks(Hook):
+    """Starts some work if a turn's first reply keeps it waiting. Otherwise that would only slow the turn's calls."""
+
+    def __init__(self, start: Callable[[], None]) -> None:
+        self._start = start
+        self._timer: asyncio.TimerHandle | None = None
+
+    async def before_request(self, transcript: Transcript) -> None:
+        self._timer = self._timer or asyncio.get_running_loop().call_later(THINKING, self._start)
+
+    async def before_call(self, transcript: Transcript, call: ToolCall, proposal: Proposal) -> None:
+        await self.after_turn(transcript)
+
+    async def after_turn(self, transcript: Transcript) -> None:
+        if self._timer:
+            self._timer.cancel()
+
+    async def on_outage(self, transcript: Transcript) -> None:
+        await self.after_turn(transcript)
 
 
 class _OnceFilesMayChange(Hook):
