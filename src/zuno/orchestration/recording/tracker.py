@@ -159,11 +159,7 @@ class Tracker:
         written, self._written, began = self._written, set(), time.time_ns()
         afresh, changes = not any(command.watched for command in self._commands), []
         before, after = await self._follower.look(
-            manifest,
-            written,
-            afresh=afresh,
-            copies=self.keeps_copies,
-            watch=self._expects_commands,
+            manifest, written, afresh=afresh, copies=self.keeps_copies, watch=self._expects_commands
         )
         dropped: Manifest = {}
         if any(command.watched for command in self._commands):

@@ -77,7 +77,7 @@ class Shell(Tool[ShellArguments]):
 
     @cached_property
     def _judge(self) -> "Judge":
-        self._sandbox.expect(self._workspace.confinement, group=self._group)
+        self._sandbox.expect(self._workspace.confinement, group=self._group)  # it starts while the judge loads
         from zuno.tools.shell.judge import Judge  # many runs have no command, and start-up has no time to spare
 
         return Judge(self._workspace)
