@@ -1,5 +1,10 @@
 """The least that a durable run can cost with Zuno's libraries: python benchmarks/bare_run.py URL STEPS"""
 
+import gc
+
+gc.disable()  # as Zuno does while it loads
+# ruff: noqa: E402
+
 import argparse
 import asyncio
 import os

@@ -16,6 +16,8 @@ from support.project import read, task
 RUNS = 7
 BARE_RUN = Path(__file__).with_name("bare_run.py")
 BARE_LIST = """
+import gc
+gc.disable()
 import argparse, os, pathlib, sqlite3, msgspec
 argparse.ArgumentParser().parse_args()
 database = sqlite3.connect(pathlib.Path.home() / ".local/share/zuno/zuno.db")
