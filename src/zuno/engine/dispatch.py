@@ -115,8 +115,7 @@ class Dispatcher:
 
     async def _collect(self, unrecorded: deque[_Attempt]) -> None:
         """Wait for the calls that have been started, and record their results."""
-        while unrecorded and (unrecorded[0].task or unrecorded[0].output or unrecorded[0].outage):
-            attempt = unrecorded[0]
+        while unrecorded and ((attempt := unrecorded[0]).task or attempt.output or attempt.outage):
             if attempt.task:
                 await attempt.ended.wait()
                 attempt.task.result()

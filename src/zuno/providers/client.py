@@ -23,8 +23,8 @@ MAX_ERROR_BYTES = 64 << 10
 MAX_MESSAGE_CHARACTERS = 1000
 QUOTED_REFUSAL = 200  # characters that the model is told of why its attachments were refused
 USAGE_WAIT = 5.0  # seconds that a whole reply waits for its usage
-SLACK = 1.01
 CLOSING_WAIT = 0.1  # seconds that it then waits for the body's end, which lets the connection be used again
+SLACK = 1.01  # the factor by which a limit on silence may run over
 
 
 def wire_for(route: Route, system: str, tools: Sequence[ToolSpec], cache_key: str) -> Wire:

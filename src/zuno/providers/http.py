@@ -27,11 +27,11 @@ THIS_MACHINE = "localhost,127.0.0.1,::1"  # a local model's prompts never go to 
 
 
 class Stream:
-    def __init__(self, response: "Response", others: Sized) -> None:
+    def __init__(self, response: "Response", open_streams: Sized) -> None:
         self.status = response.status
         self.header = response.get_header
         self._reader = response.body_reader
-        self._others = others
+        self._open_streams = open_streams
         self._slow_reads = 0  # in a row
 
     async def read(self) -> bytes:
@@ -46,7 +46,7 @@ class Stream:
     @property
     def pause(self) -> float:
         """Before the next read. Being woken costs more than reading, so a crowd's slow streams are read together."""
-        is_worth_it = self._slow_reads > 1 and len(self._others) > CROWD
+        is_worth_it = self._slow_reads > 1 and len(self._open_streams) > CROWD
         return GATHERING - time.monotonic() % GATHERING if is_worth_it else 0.0
 
 
