@@ -21,6 +21,13 @@ def test_a_seatbelt_profile_holds_no_path_as_text():
     assert parameters[1::2] == ["TEMP=/temp", "TERMINAL=/dev/ttys007", f"P0={odd}", f"P1={odd}/a/.git", f"P2={odd}/a"]
 
 
+def test_a_seatbelt_profile_denies_both_ways_to_another_processs_variables():
+    profile = command_prefix(((), True, "/temp", None), None)[2]
+    granted = profile.index("(allow signal process-info*")
+    assert profile.index('(deny sysctl-read (sysctl-name-regex #"procargs"))') > granted
+    assert profile.index("(deny process-info-pidinfo)") > granted
+
+
 def test_a_seatbelt_profile_closes_the_ports_that_were_listened_on():
     netstat = """Proto Recv-Q Send-Q  Local Address     Foreign Address   (state)
 tcp4       0      0  127.0.0.1.5432    *.*               LISTEN

@@ -23,6 +23,11 @@ _BASE = """(version 1)
 (allow system-socket (socket-domain AF_UNIX))
 (allow network-bind network-inbound (local unix-socket (subpath (param "TEMP"))))
 (allow network-outbound (remote unix-socket (subpath (param "TEMP"))))"""
+# Another process's variables, such as the keys in Zuno's own, can be read unless both of these are denied by name.
+# `(deny default)` does not cover the second.
+_OTHER_PROCESSES = """(deny sysctl-read (sysctl-name-regex #"procargs"))
+(deny process-info-pidinfo)
+(allow process-info-pidinfo (target same-sandbox))"""
 # What runtimes ask as they start. Java's question about the processor counts as a write, since it passes a value.
 _RUNTIMES = """(allow sysctl-write (sysctl-name "kern.grade_cputype"))
 (allow iokit-open (iokit-registry-entry-class "RootDomainUserClient"))
@@ -63,7 +68,7 @@ def command_prefix(view: View, terminal: str | None, closed_ports: Collection[in
     Paths are passed as parameters, so none can be read as part of the profile.
     """
     rules, network, temp, _ = view
-    lines = [_BASE, _RUNTIMES, _HERE_DOCUMENTS, _ONLINE if network else _OFFLINE]
+    lines = [_BASE, _OTHER_PROCESSES, _RUNTIMES, _HERE_DOCUMENTS, _ONLINE if network else _OFFLINE]
     if not network:
         lines += [f'(deny network-outbound (remote tcp "localhost:{port:d}"))' for port in sorted(closed_ports)]
     parameters = ["-D", f"TEMP={temp}"]
