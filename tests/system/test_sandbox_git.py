@@ -88,6 +88,8 @@ async def test_a_setting_that_runs_a_program_or_redirects_a_push_is_not_saved(bo
         "git remote remove origin",
         "git init -q --bare planted && git remote add other planted",
         "git remote add other ../work/later",
+        "git config remote./a.url https://example.com/a && git config branch.a.remote /a",
+        'printf \'[remote "a;b"]\\nurl = ../far\\n[branch "a"]\\nremote = a;b\\n\' >> .git/config',
         "git remote add other 'ext::sh -c true'",
         "git config user.name Ada && git config alias.st '!true'",
         "printf '[branch \"a\"]\\n\\tremote = .\\n [core] fsmonitor = x\\n' >> .git/config",

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from zuno.system.git import git
@@ -33,12 +33,12 @@ def was_written(journal: Journal | None, paths: Collection[str]) -> bool | None:
 
 
 async def known_commits(root: Path) -> list[str]:
-    """Return the commits to which the repository's branches, tags and `HEAD` now point."""
+    """Return the commits to which the repository's branches, tags, stash and `HEAD` now point."""
     listed = await git(root, "rev-parse", "--all", "HEAD")
     return [line for line in listed.stdout.decode().split() if line != "HEAD"]
 
 
-async def are_committed(root: Path, commits: Sequence[str], folder: str, contents: Collection[bytes]) -> bool:
+async def are_committed(root: Path, commits: Sequence[str], folder: str, contents: Iterable[bytes]) -> bool:
     """Return whether the history of these commits, or of a remote's branch, has each content in such a folder."""
     places = (os.path.basename(folder), os.path.relpath(folder, root) if within(folder, str(root)) else "")
     options = ("--stdin", "--remotes", "--root", "--raw", "--no-abbrev", "--no-renames", "--format=")

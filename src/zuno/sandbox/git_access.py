@@ -87,21 +87,27 @@ class GitAccess:
 
         A command that cannot change the repository has not chosen that content, so it came by the user's Git. A
         command's own checkout may bring Skills, which run nothing outside the sandbox, from commits older than itself.
+        What it replaces may also be in a commit that it made, as with `git stash`.
         """
+        root = self._policy.root
         notices = []
-        for folder, changes in watch.changed_folders().items():
-            written = authorship.was_written(self._command.journal, changes)
+        for folder, change in watch.changed_folders().items():
+            written = authorship.was_written(self._command.journal, change.paths)
             if written is False or not entries(os.path.dirname(folder)):
                 continue  # the watch keeps it anyway, or it went with its worktree
             if self._is_granted:
                 commits = self._commits if folder.endswith("/.agents") else []
             else:
                 commits = ["HEAD"] if written is None else []
-            contents = [content for versions in changes.values() for content in versions]
-            if commits and await authorship.are_committed(self._policy.root, commits, folder, contents):
+            if not commits or not await authorship.are_committed(root, commits, folder, change.new.values()):
+                continue
+            if self._is_granted:
+                commits = [*commits, *await authorship.known_commits(root)]
+            if await authorship.are_committed(root, commits, folder, change.old.values()):
                 watch.accept(folder)
                 if self._is_granted:
-                    notices.append(f"Git changed {len(changes)} of the files in {folder}, to what a commit holds.")
+                    count = len(change.paths)
+                    notices.append(f"Git changed {count} of the files in {folder}, to what a commit holds.")
         return notices
 
     def settle(self, watch: Watch, names: Sequence[str]) -> list[str]:

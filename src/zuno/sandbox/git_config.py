@@ -1,18 +1,18 @@
 """Lets a command change Git's harmless settings, though the configuration is read-only to it.
 
-In its view the file is a link to a draft, and Git follows links when it writes. The draft is then taken over, unless it
-changes a setting that could make Git run a program, or send a push elsewhere.
+In its view the file is a link to a draft, and Git follows links when it writes. The draft is then saved, unless it
+changes a setting that could make Git run a program, or the address of a remote that is in use.
 """
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
 from zuno.sandbox.repositories import read
 
-# By section, the keys that run no program whatever their value. A URL is judged further by `ConfigDraft`.
+# By section, the keys that run no program whatever their value. A URL is judged further by `refused_change`.
 _HARMLESS = {
     "advice": "*",
     "color": "*",
@@ -42,18 +42,26 @@ _HARMLESS = {
     "user": "name email",
 }
 # Git ends a key at a NUL, so a heading with one could name any setting.
-_HEADING = r'\[([A-Za-z]+)(?: "([^"\\\x00-\x1f]+)")?\]'
-_PLAIN_TEXT = r'(?:[^"\\\x00-\x1f]|\\["\\nt])*'
-_ENTRY = rf'([A-Za-z][A-Za-z0-9-]*) = ("{_PLAIN_TEXT}"|{_PLAIN_TEXT})'
+_HEADING = r'\[([A-Za-z0-9-]+)(?: "([^"\\\x00-\x1f]+)")?\]'
+_QUOTED_TEXT = r'(?:[^"\\\x00-\x1f]|\\["\\nt])*+'
+_BARE_TEXT = r'(?:[^"\\#;\x00-\x1f]|\\["\\nt])*+'
+_COMMENT = r"[ \t]*+[#;].*"
+_ENTRY = rf'([A-Za-z][A-Za-z0-9-]*)[ \t]*+=[ \t]*+(?:"({_QUOTED_TEXT})"|({_BARE_TEXT}))(?:{_COMMENT})?'
 _NETWORK_URL = r"(?:(?:https?|ssh|git)://\w|\w[\w.@-]*:(?!:|//))[^\s\\#;]*"
+_BRANCH_REMOTES = ("branch.remote", "branch.pushremote")  # Git takes any value that names no remote for a URL or a path
 
 
 class Setting(NamedTuple):
-    """One line of a configuration. A line that is not as Git writes it has no key, and its text as the value."""
+    """One line of a configuration. A line that is not understood has no key, and its text as the value."""
 
     key: str  # `section.name`, in lower case
     subsection: str
     value: str
+
+    def __str__(self) -> str:
+        section, _, name = self.key.partition(".")
+        full_key = f"{section}.{self.subsection}.{name}" if self.subsection else self.key
+        return f"{full_key} = {self.value}" if self.key else self.value
 
 
 _LFS_FILTER = (
@@ -80,12 +88,15 @@ def refused_change(old: bytes, new: bytes, can_write: Callable[[str], bool], *, 
     if re.search(rb"\\\r?\n", old + new):  # it could swallow a heading
         return "a file with a continued line"
     before, after = list(_settings(old)), list(_settings(new))
-    in_use = {"origin", *(value for key, _, value in before if key in ("branch.remote", "branch.pushremote"))}
-    fixed_remotes = in_use & {subsection for key, subsection, _ in before if key == "remote.url"}
+    tracked = {value for key, _, value in before if key in _BRANCH_REMOTES}
+    fixed_remotes = {"origin", *tracked} & _remotes(before)
+    branch_notes = _branch_notes(before)
 
     def is_fixed(setting: Setting) -> bool:
         if setting.key == "remote.url":
             return setting.subsection in fixed_remotes
+        if (setting.key, setting.value) in branch_notes:
+            return False
         is_approved = installs_hooks and (setting.key == "core.hookspath" or setting in _LFS_FILTER)
         return not is_harmless(setting.key) and not is_approved
 
@@ -93,9 +104,9 @@ def refused_change(old: bytes, new: bytes, can_write: Callable[[str], bool], *, 
     if fixed_before != fixed_after:
         changed = sorted(set(fixed_before) ^ set(fixed_after))
         return (changed[0].key or "an unusual line") if changed else "the order of settings"
-    known = {".", *(setting.subsection for setting in after if setting.key == "remote.url")}
+    known = {".", *tracked, *_remotes(after)}
     for key, _, value in sorted(set(after) - set(before)):
-        if key in ("branch.remote", "branch.pushremote", "checkout.defaultremote") and value not in known:
+        if key in (*_BRANCH_REMOTES, "checkout.defaultremote") and value not in known:
             return f"{key}, to what is not a remote's name"
         if key == "remote.url" and not re.fullmatch(_NETWORK_URL, value):
             is_plain = re.fullmatch(r"[\w./][\w./ +-]*", value) and os.path.normpath(value) == value.rstrip("/")
@@ -105,13 +116,31 @@ def refused_change(old: bytes, new: bytes, can_write: Callable[[str], bool], *, 
 
 
 def additions_to_report(old: bytes, new: bytes) -> list[str]:
-    """Return the new settings of which the user should hear: remotes, and all that is not harmless."""
-    added = set(_settings(new)) - set(_settings(old))
-    return [
-        f"{key.replace('.', f'.{subsection}.') if subsection else key} = {value}".removeprefix(" = ")[:200]
-        for key, subsection, value in sorted(added)
-        if key == "remote.url" or not is_harmless(key)
-    ]
+    """Return the new settings of which the user should hear: where a push would go, and all that is not harmless."""
+    before = set(_settings(old))
+    branch_notes = _branch_notes(before)
+
+    def is_notable(setting: Setting) -> bool:
+        if setting.key in _BRANCH_REMOTES:
+            return setting.value not in ("origin", ".")
+        if (setting.key, setting.value) in branch_notes:
+            return False
+        return setting.key == "remote.url" or not is_harmless(setting.key)
+
+    return [str(setting)[:200] for setting in sorted(set(_settings(new)) - before) if is_notable(setting)]
+
+
+def _remotes(settings: Iterable[Setting]) -> set[str]:
+    """Return the names of the remotes that have a URL. Git ignores one whose name starts with a slash."""
+    return {name for key, name, _ in settings if key == "remote.url" and not name.startswith("/")}
+
+
+def _branch_notes(settings: Iterable[Setting]) -> set[tuple[str, str]]:
+    """Return the keys and values that any branch has.
+
+    Editors keep keys of their own for a branch, which Git moves or removes when the branch is renamed or deleted.
+    """
+    return {(key, value) for key, _, value in settings if key.startswith("branch.")}
 
 
 def _settings(config: bytes) -> Iterator[Setting]:
@@ -121,7 +150,8 @@ def _settings(config: bytes) -> Iterator[Setting]:
         if heading := re.fullmatch(_HEADING, line):
             section, subsection = heading[1].lower(), heading[2] or ""
         elif section and (entry := re.fullmatch(_ENTRY, line)):
-            yield Setting(f"{section}.{entry[1].lower()}", subsection, entry[2].strip('"'))
+            name, quoted, bare = entry.groups("")
+            yield Setting(f"{section}.{name.lower()}", subsection, quoted or bare.rstrip(" "))
         elif line and line[0] not in "#;":
             yield Setting("", f"{section} {subsection}".strip(), line)
             if "[" in line:  # it may open any section
@@ -141,7 +171,7 @@ class ConfigDraft:
             file.write(self._original)
 
     def settle(self, can_write: Callable[[str], bool], *, installs_hooks: bool) -> list[str]:
-        """Take over the draft's changes if `refused_change` has nothing against them, and return the notices."""
+        """Save the draft's changes if `refused_change` has nothing against them, and return the notices."""
         if (drafted := read(self.path)) == self._original:
             return []
         refused = refused_change(self._original, drafted, can_write, installs_hooks=installs_hooks)

@@ -9,6 +9,8 @@ import stat
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
+from msgspec import Struct
+
 from zuno.sandbox import git_config, repositories
 from zuno.sandbox.api import Command
 from zuno.sandbox.authorship import was_written
@@ -21,6 +23,17 @@ _OWN_FOLDERS = (".zuno", ".agents")
 _REBASE_STEPS = "rebase-merge/git-rebase-todo"
 
 State = tuple[int, bytes]  # the mode, and a file's content or a link's target
+
+
+class FolderChange(Struct):
+    """The files that differ in one protected folder: what they held before a command, and what they hold now."""
+
+    old: dict[str, bytes] = {}
+    new: dict[str, bytes] = {}
+
+    @property
+    def paths(self) -> set[str]:
+        return {*self.old, *self.new}
 
 
 class Watch:
@@ -60,16 +73,18 @@ class Watch:
             _separate(path)
         return notices
 
-    def changed_folders(self) -> dict[str, dict[str, list[bytes]]]:
-        """Return each `.zuno` and `.agents` in which files differ, with what each such file held and now holds."""
+    def changed_folders(self) -> dict[str, FolderChange]:
+        """Return each `.zuno` and `.agents` in which files differ."""
         folders = [path for path in self._protected if os.path.basename(path) in _OWN_FOLDERS]
         folders = [path for path in folders if path in self._before or (self._can_change(path) and lstat(path))]
         after = self._states(None) if folders else {}
-        changed: dict[str, dict[str, list[bytes]]] = {}
+        changed: dict[str, FolderChange] = {}
         for path, (mode, content) in self._before.items() ^ after.items():
             folder = next((folder for folder in folders if within(path, folder)), None)
             if folder and not stat.S_ISDIR(mode):
-                changed.setdefault(folder, {}).setdefault(path, []).append(content)
+                change = changed.setdefault(folder, FolderChange())
+                side = change.new if after.get(path) == (mode, content) else change.old
+                side[path] = content
         return changed
 
     def accept(self, place: str) -> None:
@@ -85,8 +100,8 @@ class Watch:
     def _accept_outside_changes(self) -> list[str]:
         """Accept what the journal shows to be the user's work. The notices name what Git could now run."""
         notices = []
-        for folder, changes in self.changed_folders().items():
-            if was_written(self._journal, changes) is False:
+        for folder, change in self.changed_folders().items():
+            if was_written(self._journal, change.paths) is False:
                 self.accept(folder)
         for folder in list(self._git_folders):
             if (config := f"{folder}/config") not in self._before:

@@ -83,6 +83,20 @@ async def test_harmless_settings_and_new_remotes_are_saved(day):
     assert "pager" not in day.user("cat .git/config")
 
 
+async def test_a_configuration_that_people_and_editors_wrote_is_understood(day):
+    day.user("git branch a; git branch b; git update-ref refs/remotes/origin/main HEAD")
+    with open(day.root / ".git/config", "a") as config:
+        config.write('[remote "origin"]\nurl=https://example.com/a # ours\nfetch=+refs/heads/*:refs/remotes/origin/*\n')
+        config.write('[branch "a"]\n\tseen-by-editor = 1\n[branch "b"]\n\tpull-request = "a#1"\n[my-tool]\n\tx = 1\n')
+    assert await day.run("git branch -qu origin/main a && git branch -m a c && git branch -qd b") == ""
+    assert day.user("git config --get-regexp '^branch.*(remote|editor|request)' | sort") == (
+        "branch.c.remote origin\nbranch.c.seen-by-editor 1\n"
+    )
+    assert "no change to it was saved" in await day.run("git config --add remote.origin.url https://example.com/b")
+    redirect = "git remote add fork https://example.com/b && git config branch.c.pushRemote fork"
+    assert "branch.c.pushremote = fork" in await day.run(redirect)
+
+
 async def test_a_failure_that_the_sandbox_causes_names_its_remedy(day):
     day.user("echo 'git tag v1' > release.sh; git config gpg.format ssh; git config user.signingKey ~/.ssh/id.pub")
     assert "`git update-index -q --refresh;`" in await day.run("sh release.sh")
@@ -108,6 +122,17 @@ async def test_a_checkout_brings_committed_skills_and_no_others(day):
         assert day.user("git status --porcelain -uno") == ""
     await day.run(f"git switch -q one; sh -c 'echo mine > $0' {SKILL}; git commit -qam mine")
     assert day.user(f"cat {SKILL}") == "one\n"
+
+
+async def test_the_users_edit_of_a_skill_is_stashed_and_comes_back(day):
+    commit_skills(day)
+    day.user(f"git switch -q one; echo mine >> {SKILL}; echo new > .agents/new.md")
+    before = day.user("git status --porcelain")
+    assert "renamed" not in await day.run("git stash -qu")
+    assert day.user("git status --porcelain") == ""
+    assert "renamed" not in await day.run("git stash pop -q")
+    assert day.user("git status --porcelain") == before
+    assert "put back" in await day.run(f"git checkout -q -- {SKILL}")  # no commit has the edit now
 
 
 async def test_worktrees_come_and_go(day):
