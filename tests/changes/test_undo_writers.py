@@ -7,10 +7,12 @@ import sys
 
 import pytest
 from support.files import numbered, state
+from support.internals import runtime_of
 from support.model_server import Call
 from support.platforms import linux_only
 from support.project import begin, edit, finish, read, shell, task, until, wait_for
 
+from zuno.changes.tracking import attribution
 from zuno.core.errors import ConfigError
 from zuno.host.actions.undo import Undo
 from zuno.sandbox import backends
@@ -99,6 +101,39 @@ async def test_unusual_ways_to_write_are_taken_back_without_a_question(project, 
         assert files(project) != before | {"mine": files(project)["mine"]}
         assert not (await Undo(host).undo(run.session)).unsure
     assert files(project) == before | {"mine": files(project)["mine"]}
+
+
+@linux_only
+async def test_writes_are_told_from_the_users_while_an_isolated_child_writes_too(project):
+    """One tracer serves both sandboxes, and the child's hides the project."""
+    project.agent("general", isolation="worktree")
+    before = files(project)
+    project.script("general", shell("for n in $(seq 3000); do : > busy; done; rm busy"), "Done.")
+    project.script("fixer", script(project, "for n in $(seq 200); do echo $n > made-$n; sleep 0.001; done"), "Done.")
+    async with project.open() as host:
+        run = await turn(project, host, [[task("general"), task("fixer")]])
+        assert project.has("made-200")
+        assert not (await Undo(host).undo(run.session)).unsure
+    assert files(project) == before
+
+
+@linux_only
+async def test_a_write_that_ends_just_after_a_scan_has_seen_it_is_the_commands(project, monkeypatch):
+    def read_once_closed(*arguments, read=attribution.read_journals):
+        if project.has("made") and not project.has(".cache/closed"):
+            project.write(".cache/go", "")
+            wait_for(lambda: project.has(".cache/closed"))
+        read(*arguments)
+
+    monkeypatch.setattr(attribution, "read_journals", read_once_closed)
+    writes = script(project, "exec 3> made", PAUSE, "echo more >&3", "exec 3>&-", "touch .cache/closed", "sleep 0.1")
+    project.script("root", writes, "done")
+    async with project.open() as host:
+        started = await begin(host)
+        await until(lambda: project.has(".cache/waiting"))
+        await runtime_of(host).tracking.project.refresh()
+        undone = await Undo(host).undo((await finish(host, *started)).session)
+    assert (undone.restored, undone.unsure) == (("made",), ())
 
 
 @linux_only

@@ -202,7 +202,7 @@ class Trial:
         left = {}
         async with self.project.open() as host:
             while "nothing to undo" not in (undone := await Undo(host).undo(self.state.root["id"])).message:
-                left |= undone.left
+                left |= undone.left | dict.fromkeys(undone.unsure, "since it may be the user's")
         return left
 
 

@@ -17,7 +17,7 @@ from msgspec import Struct
 
 from zuno.changes.snapshots.manifest import TICK_NS
 from zuno.changes.tracking.rescue import Rescuer
-from zuno.changes.tracking.trace import AccountedStates, FileState, Trace, read_journals
+from zuno.changes.tracking.trace import AccountedStates, FileState, Sighting, Trace, read_journals
 from zuno.core.events import FileChange
 from zuno.store.file_history import Cause
 from zuno.system.process import Journal
@@ -89,11 +89,12 @@ def attribute(
     if not commands:
         return []
     # In this order, so that the journals cover all that led to these states.
-    states = [FileState.at(root, change.path) for change in changes]
+    now = time.time_ns()
+    sightings = [Sighting(change.path, FileState.at(root, change.path), now) for change in changes]
     read_journals((command.trace for command in commands if command.trace), accounted)
     attributed = []
-    for change, state in zip(changes, states, strict=True):
-        suspects, is_sure = _suspects(change.path, state, commands, accounted)
+    for change, seen in zip(changes, sightings, strict=True):
+        suspects, is_sure = _suspects(seen, commands, accounted)
         for command in suspects:
             command.changes.append(change)
             if not is_sure or any(other.session != command.session for other in suspects):
@@ -104,14 +105,13 @@ def attribute(
 
 
 def _suspects(
-    path: bytes, state: FileState | None, commands: Sequence[TrackedCommand], accounted: AccountedStates
+    seen: Sighting, commands: Sequence[TrackedCommand], accounted: AccountedStates
 ) -> tuple[list[TrackedCommand], bool]:
     """Return the commands that may have changed a file, and whether it is sure that nothing else did."""
+    path, state = seen.path, seen.state
     traced = {command: command.trace for command in commands if command.trace and command.trace.touched(path)}
     if traced:
-        is_explained = any(
-            trace.explains(path, state, accounted, command.is_running) for command, trace in traced.items()
-        )
+        is_explained = any(trace.explains(seen, accounted, command.is_running) for command, trace in traced.items())
         has_other_writer = any(trace.is_mixed(path) for trace in traced.values())
         may_be_for_user = any(command.may_have_written_for_the_user(state) for command in traced)
         return list(traced), is_explained and not has_other_writer and not may_be_for_user

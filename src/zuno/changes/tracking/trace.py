@@ -36,6 +36,14 @@ class FileState(NamedTuple):
         return cls(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
+class Sighting(NamedTuple):
+    """The state in which a path was found, and the time just before that, in nanoseconds."""
+
+    path: bytes
+    state: FileState | None
+    time: int
+
+
 class JournalRecord(NamedTuple):
     """One entry of a journal: when what was done to a path, and the file's state at that moment."""
 
@@ -75,6 +83,7 @@ class Trace:
         self._read_to = 0
         self._last: dict[bytes, JournalRecord] = {}  # by path, the last thing that the command did to it
         self._writing: dict[bytes, list[JournalRecord]] = {}  # by path, the writes that have not ended
+        self._ended: dict[bytes, int] = {}  # by path, when its last write ended
         self._mixed: set[bytes] = set()  # the paths that something else wrote too
         self._times: dict[bytes, int] = {}  # by path, when its last record was made
 
@@ -103,11 +112,13 @@ class Trace:
         """Return whether something else is known to have written the file too."""
         return path in self._mixed
 
-    def explains(self, path: bytes, now: FileState | None, accounted: AccountedStates, is_running: bool) -> bool:
-        """Return whether a path that the command touched is as the command left it, or is being written by it."""
-        if now is None:
+    def explains(self, seen: Sighting, accounted: AccountedStates, is_running: bool) -> bool:
+        """Return whether a path that the command touched was seen as the command left it, or while it wrote there."""
+        path, state, time = seen
+        if state is None:
             return self._last_action(path) in (kinds.REMOVE, kinds.MOVE_FROM)
-        return accounted.has(now) or (is_running and bool(self._writing.get(path)))
+        has_ended_since = self._ended.get(path, 0) > time
+        return accounted.has(state) or has_ended_since or (is_running and bool(self._writing.get(path)))
 
     def new_records(self) -> Iterator[JournalRecord]:
         """Yield the records that were added since the last call. One that cannot be parsed counts as a gap."""
@@ -127,6 +138,7 @@ class Trace:
             del self._times[path]
             self._last.pop(path, None)
             self._writing.pop(path, None)
+            self._ended.pop(path, None)
             self._mixed.discard(path)
 
     def apply(self, record: JournalRecord, accounted: AccountedStates) -> None:
@@ -159,6 +171,7 @@ class Trace:
 
     def _end_write(self, record: JournalRecord, accounted: AccountedStates) -> None:
         """Take in the end of a write, and account for the file's state unless others may have written it too."""
+        self._ended[record.path] = record.time
         writes = self._writing.get(record.path)
         began = writes.pop(0) if writes else None
         was_shared = began is not None and began.kind == kinds.UPDATE and record.time - began.time > MAX_UPDATE_NS

@@ -235,9 +235,12 @@ def _look_up(path: bytes) -> os.stat_result | None:
         raise UnresolvedPath(error.errno, error.strerror) from None
 
 
-def status_of(path: bytes) -> os.stat_result | None:
-    """Return the status of what is at a path, without following a link, or None if there is nothing."""
+def status_of(path: bytes, folder: int | None = None) -> os.stat_result | None:
+    """Return the status of what is at a path, without following a link, or None if there is nothing.
+
+    A relative path starts at the descriptor `folder`.
+    """
     try:
-        return os.lstat(path)
+        return os.lstat(path, dir_fd=folder)
     except OSError:
         return None

@@ -73,6 +73,7 @@ class WriteTracer(Handler):
         self.filter = write_calls.write_filter()
         # Readable when `collect` has work. Raises `OSError` past the user's limit of inotify instances.
         self.events = system_call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC)
+        self._top = os.open("/", os.O_PATH)  # with the mounts of the spawner's loop, which is in no view
         self._lock = _thread.allocate_lock()
         self._journals: dict[int, _Journal] = {}  # by the mark of the command's processes
         self._folders: dict[int, bytes] = {}  # by the number of their watch
@@ -207,7 +208,7 @@ class WriteTracer(Handler):
         for index, (journal, awaited) in enumerate(writes):
             if event & awaited:
                 del writes[index]
-                journal.note(kinds.DONE, path, status_of(path))
+                journal.note(kinds.DONE, path, self._status_outside_views(path))
                 if writes:
                     self._recount_soon(path)
                 return
@@ -247,11 +248,15 @@ class WriteTracer(Handler):
 
     def _end_surplus_writes(self, path: bytes, held: list[tuple[int, int]]) -> None:
         """End a path's oldest writes, until no more are awaited than descriptors are `held` on it."""
-        status = status_of(path)
+        status = self._status_outside_views(path)
         writes = self._unfinished.get(path, [])
         descriptors = held.count((status.st_dev, status.st_ino)) if status else 0
         while len(writes) > descriptors:
             writes.pop(0)[0].note(kinds.DONE, path, status)
+
+    def _status_outside_views(self, path: bytes) -> os.stat_result | None:
+        """Return a file's status, even on a thread whose view hides it. Any view's thread may end another's write."""
+        return status_of(path.lstrip(b"/"), self._top)
 
     def _read_events(self) -> bytes:
         try:
