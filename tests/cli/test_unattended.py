@@ -134,3 +134,21 @@ def test_a_terminal_that_closes_while_the_run_detaches_does_not_stop_it(project,
     session = front.communicate("go", timeout=20)[0].strip()
     assert front.returncode == 0
     assert zuno("wait", session).out == "Still here.\n"
+
+
+def test_a_detached_session_keeps_its_protected_paths_and_does_not_go_on_without_its_hooks(project, zuno):
+    hooks = {"guard": {"event": "beforeTool", "command": ["true"]}}
+    paths = {"protectedPaths": ["notes.txt"]}
+    project.env["ZUNO_CONFIG_CONTENT"] = json.dumps({"hooks": hooks, "sandbox": paths})
+    session = project.zuno("run", "--detach", "go").stdout.strip()
+    zuno("wait", session)
+
+    del project.env["ZUNO_CONFIG_CONTENT"]
+    project.script("root", shell("echo lost > notes.txt"), shell("touch ran"), "done")
+    assert "hooks.guard from ZUNO_CONFIG_CONTENT" in project.zuno("run", "-s", session, "more", status=1).stderr
+    assert not project.has("ran")
+
+    project.config["hooks"] = hooks
+    project.zuno("run", "-s", session, "more")
+    assert project.has("ran")
+    assert project.text("notes.txt") == "the answer is 41\n"

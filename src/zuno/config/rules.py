@@ -20,6 +20,7 @@ class HeldRules(Struct, frozen=True):
     rules: tuple[Rule, ...] = ()
     agent_rules: dict[str, tuple[Rule, ...]] = {}
     is_strict: bool = False
+    protected_paths: tuple[str, ...] = ()
 
 
 def collect_rules(layers: Iterable[Layer], paths: Paths, *scope: str) -> tuple[Rule, ...]:

@@ -30,6 +30,7 @@ ClaudeEvent = Literal[
 ]
 NotifyEvent = Literal["notify", "agent-turn-complete"]
 CODEX_EVENT = "agent-turn-complete"  # for a program that was written for Codex's `notify`
+NOTIFYING_EVENTS = ("notify", "Notification", CODEX_EVENT)
 Timeout = Annotated[int, Meta(ge=1, le=300_000)]
 
 
@@ -643,7 +644,7 @@ class HookConfig(Section, frozen=True, rename="camel"):
     @property
     def notifies(self) -> bool:
         """Whether it runs when a person is needed or the work ends."""
-        return self.event in ("notify", "Notification", CODEX_EVENT)
+        return self.event in NOTIFYING_EVENTS
 
 
 class ProductAgent(Section, frozen=True, rename="camel"):

@@ -1,15 +1,17 @@
 """Keeps a session that was detached from going on with more authority, unless a person asks for that.
 
 Its sandbox and some of its rules came from the flags and the environment of one process, and any other process may get
-its next message.
+its next message. Those are stored, and carry over. Hooks and the like are not stored, since they may hold keys, so a
+process that lacks one must not run the session.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct, structs
 
 from zuno.config.layers import Layer
 from zuno.config.rules import HeldRules
+from zuno.config.schema import NOTIFYING_EVENTS
 from zuno.config.settings import Settings
 from zuno.config.tree import lookup
 from zuno.core.errors import Conflict
@@ -23,6 +25,8 @@ _VALUES = {
     "backend": ("auto", "native"),
     "onUnavailable": ("deny", "run-unconfined"),
 }
+_PROVIDER_LIMITS = ("enabled_providers", "disabled_providers")
+_AGENT_LIMITS = ("tools", "delegates", "budget", "disable")
 
 
 class Confinement(Struct, frozen=True):
@@ -31,13 +35,14 @@ class Confinement(Struct, frozen=True):
     sandbox: dict[str, str]
     sources: tuple[str, ...]  # of its configuration
     permissions: HeldRules = HeldRules()  # those that came from the environment
+    required: dict[str, str] = {}  # the environment's other limits, such as "hooks.guard", each with its source
 
     @classmethod
     def of(cls, settings: Settings, earlier: "Confinement | None" = None) -> "Confinement":
         """Return what binds work under these settings. A session that is detached again keeps its `earlier` rules."""
         sources = (layer.source for layer in settings.layers if not layer.project and layer.source in settings.sources)
         permissions = _permissions_of(settings, earlier.permissions if earlier else HeldRules())
-        return cls(_sandbox_of(settings), tuple(sources), permissions)
+        return cls(_sandbox_of(settings), tuple(sources), permissions, _required_by_environment(settings))
 
     def tighter_than(self, settings: Settings) -> dict[str, str]:
         """Return those of its sandbox's settings that are tighter than the given ones."""
@@ -52,16 +57,29 @@ class Confinement(Struct, frozen=True):
         scopes += [(rules, settings.agent_rules.get(name, ())) for name, rules in held.agent_rules.items()]
         lacks_rule = any(not _limits(rules) <= _limits(present) for rules, present in scopes)
         lacks_mode = held.is_strict and settings.config.permission.mode != "strict"
-        return held if lacks_rule or lacks_mode else None
+        lacks_path = not set(held.protected_paths) <= set(settings.config.sandbox.protected_paths)
+        return held if lacks_rule or lacks_mode or lacks_path else None
 
     def require(self, settings: Settings, root: str) -> None:
         """Raise `Conflict` if work under these settings would have more authority."""
+        if missing := self._required_missing_from(settings):
+            named = ", ".join(f"{key} from {self.required[key]}" for key in missing)
+            raise Conflict(
+                f"This session was detached with {named}, and does not go on with less. Set ZUNO_CONFIG, "
+                f"ZUNO_CONFIG_DIR or ZUNO_CONFIG_CONTENT as it was then, and use: zuno attach {root}"
+            )
         tighter = [f'sandbox.{key} "{value}"' for key, value in self.tighter_than(settings).items()]
         if self.rules_missing_from(settings):
             tighter.append("permissions from its environment")
         if tighter:
             held = ", ".join(tighter)
             raise Conflict(f"This session was detached with {held}, and Zuno runs looser here. Use: zuno attach {root}")
+
+    def _required_missing_from(self, settings: Settings) -> list[str]:
+        """Return the required keys that the settings lack, unless a person has taken them out of their file."""
+        present = {*_required_by_environment(settings), *(key for one in settings.layers for key in _guards_of(one))}
+        files = {layer.source for layer in settings.layers if layer.file}
+        return [key for key, source in self.required.items() if key not in present and source not in files]
 
 
 def _sandbox_of(settings: Settings) -> dict[str, str]:
@@ -83,11 +101,40 @@ def _permissions_of(settings: Settings, earlier: HeldRules) -> HeldRules:
     names = {*earlier.agent_rules, *settings.agent_rules}
     by_agent = {name: joined(earlier.agent_rules.get(name, ()), settings.agent_rules.get(name, ())) for name in names}
     was_made_strict = earlier.is_strict or any(lookup(one.data, ("permission", "mode")) == "strict" for one in layers)
+    named = {path for layer in layers for path in lookup(layer.data, ("sandbox", "protectedPaths")) or ()}
+    protected = (path for path in settings.config.sandbox.protected_paths if path in named)
     return HeldRules(
         rules=joined(earlier.rules, settings.rules),
         agent_rules={name: rules for name, rules in by_agent.items() if rules},
         is_strict=was_made_strict and settings.config.permission.mode == "strict",
+        protected_paths=tuple(dict.fromkeys((*earlier.protected_paths, *protected))),
     )
+
+
+def _required_by_environment(settings: Settings) -> dict[str, str]:
+    """Return the keys by which only this process's environment limits agents, and which are not stored."""
+    layers = (layer for layer in settings.layers if _is_from_environment(layer, settings))
+    return {key: layer.source for layer in layers for key in (*_guards_of(layer), *_narrowing_keys(layer))}
+
+
+def _guards_of(layer: Layer) -> Iterator[str]:
+    """Yield the keys of a layer's hooks and plugins, whose code can refuse what an agent does."""
+    for name, hook in (layer.data.get("hooks") or {}).items():
+        if hook and hook.get("event") not in NOTIFYING_EVENTS:
+            yield f"hooks.{name}"
+    yield from (f"plugins.{name}" for name, plugin in (layer.data.get("plugins") or {}).items() if plugin is not None)
+    if layer.package and layer.package.manifest.hooks:
+        yield f"extensions.{layer.extension}"
+
+
+def _narrowing_keys(layer: Layer) -> Iterator[str]:
+    """Yield the keys by which a layer takes away providers or tools, or limits an agent."""
+    yield from (key for key in _PROVIDER_LIMITS if layer.data.get(key) is not None)
+    yield from (f"tools.{name}" for name, is_on in (layer.data.get("tools") or {}).items() if is_on is False)
+    for name, agent in (layer.data.get("agents") or {}).items():
+        yield from (f"agents.{name}.{key}" for key in _AGENT_LIMITS if lookup(agent, (key,)) not in (None, False))
+        if lookup(agent, ("permission", "mode")) == "strict":
+            yield f"agents.{name}.permission.mode"
 
 
 def _is_from_environment(layer: Layer, settings: Settings) -> bool:

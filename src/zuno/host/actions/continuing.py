@@ -44,6 +44,6 @@ async def held_limits(records: Records, root: str, options: Options) -> tuple[di
         async with store.transaction():
             store.documents.put(root, DOCUMENT, held)
     gone = (source for source in held.sources if source not in (*settings.sources, "the command line"))
-    kept = "Only its sandbox, permission rules and budget still hold."
+    kept = "Only its sandbox, protected paths, permission rules and budget carry over."
     options.warn("config", (f"This session was detached with {source}, which is missing. {kept}" for source in gone))
     return held.tighter_than(settings), held.rules_missing_from(settings)

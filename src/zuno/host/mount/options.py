@@ -81,6 +81,8 @@ def _narrowed(settings: Settings, held: HeldRules) -> Settings:
     config = settings.config
     if held.is_strict:
         config = structs.replace(config, permission=structs.replace(config.permission, mode="strict"))
+    protected = tuple(dict.fromkeys((*config.sandbox.protected_paths, *held.protected_paths)))
+    config = structs.replace(config, sandbox=structs.replace(config.sandbox, protected_paths=protected))
     agent_rules = dict(settings.agent_rules)
     for name, rules in held.agent_rules.items():
         agent_rules[name] = (*agent_rules.get(name, ()), *rules)
