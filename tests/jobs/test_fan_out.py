@@ -1,11 +1,12 @@
 """Nodes with `forEach`."""
 
 import re
+import sys
 from pathlib import Path
 
 import pytest
 from support.internals import store_of
-from support.project import most_at_once, node, said, shell, wait_for
+from support.project import most_at_once, node, read, said, shell, wait_for
 
 from zuno.core.events import FanOutProgress
 
@@ -167,3 +168,23 @@ async def test_a_check_that_no_item_can_run_starts_no_more(project, keys, asked)
     result, _, _ = await run(project)
     assert len(project.sent("fixer") + project.sent("deep")) == asked
     assert ("`pytset`, which was not found" in result.error) == (asked == 1)
+
+
+async def test_items_that_run_side_by_side_do_not_share_a_temp_folder(project):
+    meet = "touch ready-$ZUNO_ITEM; until [ -e ready-a -a -e ready-b ]; do sleep 0.01; done"
+    check = f"echo $ZUNO_ITEM > $TMPDIR/out; {meet}; grep -qx $ZUNO_ITEM $TMPDIR/out && grep -qx $ZUNO_ITEM $TMPDIR/own"
+    flow(project, each(forEach={"items": ["a", "b"]}, check=check, attempts=1))
+    folder = "/tmp" if sys.platform == "linux" else "$TMPDIR"
+
+    def work(request):
+        steps = [shell(f"echo {item_of(request)} > {folder}/own"), read("/tmp/own"), "done"]
+        return steps[len(request.results)]
+
+    project.script("fixer", work)
+    result, _, _ = await run(project)
+    assert result.status == "completed"
+    if folder == "/tmp":
+        assert {(item_of(one), one.results[1].split()[-1]) for one in project.sent("fixer") if one.results[1:]} == {
+            ("a", "a"),
+            ("b", "b"),
+        }

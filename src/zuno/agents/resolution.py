@@ -1,5 +1,6 @@
 """Resolves an agent as it would run now: its route, tools, delegates and limits, each with its reason."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -98,6 +99,8 @@ class ResolvedAgent(Struct, frozen=True, kw_only=True):
         overrides = structs.replace(route, agent=agent, preset=self.session_config.overrides.preset)
         protect = tuple(dict.fromkeys((*self.child_limits.protect, *(node.protect if node else ()))))
         limits = structs.replace(self.child_limits, category=category, protect=protect)
+        if node and (node.for_each or node.best_of != 1 or node.cascade):  # its siblings run the same commands
+            limits = structs.replace(limits, temp=os.urandom(5).hex())
         agent_config = self.targets[agent].config if agent in self.targets else AgentConfig()
         isolation = node.isolation if node and node.isolation else agent_config.isolation
         if isolation != "worktree":
@@ -277,6 +280,7 @@ class Resolver:
             hosts=tuple(host for host in config.allow_hosts if inherited is None or host in inherited.hosts),
             access=access,
             protect=inherited.protect if inherited else access.protect,
+            temp=inherited.temp if inherited else "",
         )
 
     def _remove_delegation(

@@ -82,6 +82,7 @@ class InheritedLimits(Record, frozen=True):
     hosts: tuple[str, ...] = ()  # the configured `sandbox.allowHosts`
     access: Access = NO_ACCESS_CHOSEN  # its root's, when it was delegated to
     protect: tuple[str, ...] = ()  # the globs of its root, and of each node from there down to itself
+    temp: str = ""  # the name of its own temp folder, if it is an item or an attempt, or works for one
 
 
 class Isolation(Record, frozen=True):

@@ -112,7 +112,7 @@ class Workspaces:
             modalities=model.modalities,
             window=window,
             may_read=lambda need: resolved.judge(need).action == "allow",
-            from_sandbox=lambda path: self._sandbox.locate(path, session.root),
+            from_sandbox=lambda path: self._sandbox.locate(path, session.root, resolved.child_limits.temp),
             read_rules=ReadRules(resolved.authority),
         )
         if worktree:
@@ -138,6 +138,7 @@ class Workspaces:
             protected=tuple(map(Path, limits.protected)),
             protect=limits.protect,
             local_ports=limits.local_ports,
+            own_temp=limits.temp,
             uses_virtualenv=_may_use_virtualenv(resolved),
         )
 

@@ -31,6 +31,7 @@ _UNATTENDED = {
     "GIT_ASKPASS": "",
     "SSH_ASKPASS_REQUIRE": "never",
 }
+TEMP_VARIABLES = ("TMPDIR", "TMP", "TEMP")
 _ZUNO_SECRETS = ("ZUNO_AUTH_CONTENT", "ZUNO_CONFIG_CONTENT", "ZUNO_SERVER_PASSWORD")
 # These start empty on every backend. `stores` has the folders whose content is worth keeping.
 _CACHES = {
@@ -87,7 +88,7 @@ def confined(env: Mapping[str, str], *, caches: str, temp: str, network: bool) -
     kept |= {name: f"{caches}/{folder}" for name, folder in _CACHES.items()}
     kept["UV_LINK_MODE"] = "copy"  # a hard link cannot cross mounts, and uv would warn each time
     kept["TMPPREFIX"] = f"{temp}/zsh"  # for zsh's here-documents
-    return kept | dict.fromkeys(("TMPDIR", "TMP", "TEMP"), temp)
+    return kept | dict.fromkeys(TEMP_VARIABLES, temp)
 
 
 def with_git_attributes(env: dict[str, str], file: Path | None) -> dict[str, str]:

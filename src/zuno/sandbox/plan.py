@@ -43,6 +43,7 @@ def make_plan(
     *,
     temp: str,
     caches: str,
+    shown_as_tmp: str = "",
     needed: Sequence[str] = (),
     git_metadata: bool = False,
     openings: Openings = _NO_OPENINGS,
@@ -51,11 +52,13 @@ def make_plan(
     """Return the plan for one command.
 
     `names` are the protected names in the roots. `needed` paths stay in sight even if they are under /tmp. With
-    `git_metadata`, repositories are writable apart from their hooks and configuration.
+    `git_metadata`, repositories are writable apart from their hooks and configuration. `shown_as_tmp` is a second
+    temp folder, which takes the first one's place at /tmp.
     """
+    shown_as_tmp = shown_as_tmp or temp
     home = str(sandbox_policy.home)
     roots = list(map(str, sandbox_policy.roots))
-    writable = [temp, caches, *openings.writable]
+    writable = [temp, shown_as_tmp, caches, *openings.writable]
     protected = [*map(str, sandbox_policy.protected), f"{home}/.gitconfig", f"{home}/.config/git"]
     if sandbox_policy.mode == "read-only":
         git_metadata = False
@@ -98,7 +101,7 @@ def make_plan(
     for path in sandbox_policy.concealed:  # only now, since hiding a file must not bring its folder in /tmp into sight
         if holds_nested_rules or not _inside([path], writable):  # or nothing new beside it could be read
             access[path] = "hide" if os.path.isdir(path) else "refuse"
-    view = (_existing_rules(access), sandbox_policy.network, temp, kept)
+    view = (_existing_rules(access), sandbox_policy.network, shown_as_tmp, kept)
     guarded = {*real, *real.values()} - (set() if holds_nested_rules else users_own)  # these may be too large to watch
     return MountPlan(view, list(guarded), git_folders, sorted(watched))
 

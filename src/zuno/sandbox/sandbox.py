@@ -204,11 +204,14 @@ class Sandbox:
         """Create and return the group's `$TMPDIR`, which has the same path for commands and for file tools."""
         return Path(temp.create(self.env, group))
 
-    def locate(self, path: Path, group: str) -> Path:
-        """Return where a file tool finds what the group's commands call `path`: their /tmp is the temp folder."""
+    def locate(self, path: Path, group: str, own_temp: str = "") -> Path:
+        """Return where a file tool finds what an agent's commands call `path`: their /tmp is the temp folder."""
         if path.parts[:2] != ("/", "tmp"):
             return path
-        return temp.locate(path, temp.folder_of(self.env, group))
+        folder = temp.folder_of(self.env, group)
+        if own_temp and self._chosen and self._chosen.mirrors_tmp:
+            folder = temp.own_folder_of(folder, own_temp, is_mounted=True)
+        return temp.locate(path, folder)
 
     def holds(self, group: str) -> bool:
         """Return whether the group has been used since it was last released."""

@@ -52,6 +52,7 @@ class SandboxSession:
         self._cache = environment.caches_folder(cache)
         self._warn = warn
         self._temp = temp.create(env, name)
+        self._own_temps: set[str] = set()  # the folders that single agents have to themselves
         self._spawners: dict[object, Spawner] = {}
         self._retired: list[Spawner] = []  # their background processes go on
         self._network: SessionNetwork | None = None
@@ -136,6 +137,7 @@ class SandboxSession:
         copy: Copy,
     ) -> Exit:
         caches = self._prepare_folders(sandbox_policy, copy.original)
+        own_temp = self._temp_for(sandbox_policy, backend)
         registries = Registries(self._env, sandbox_policy, self._copies)
         sandbox_policy = registries.policy()
         self._scratch |= dict.fromkeys(
@@ -159,6 +161,7 @@ class SandboxSession:
             names,
             temp=self._temp,
             caches=caches,
+            shown_as_tmp=own_temp if backend.mirrors_tmp else "",
             needed=needed,
             git_metadata=command.git_metadata,
             openings=openings,
@@ -168,7 +171,8 @@ class SandboxSession:
         if backend.shows_copies:
             plan = registries.show_copies(plan)
         if backend.mirrors_tmp:
-            temp.show_host_files(self._temp, command.script)
+            temp.show_host_files(own_temp, command.script)
+        env |= dict.fromkeys(environment.TEMP_VARIABLES, own_temp)
         watch = Watch(plan, names, command, enforced=backend.holds_nested_rules)
         env = {**env, **registries.variables(env, point_to_copies=not backend.shows_copies), **copy.variables}
         env |= git_tools.variables(self._env, env, command, sandbox_policy, caches=caches, temp=self._temp)
@@ -224,6 +228,8 @@ class SandboxSession:
         for stores in self._stores.values():
             stores.close()
         await self._review_lingering()
+        for folder in self._own_temps:
+            temp.remove_if_unused(folder)
         temp.tidy(self._temp, [*self._drafts, str(self._copies.folder)])
 
     def _draft_folder(self) -> str:
@@ -264,6 +270,15 @@ class SandboxSession:
         except OSError:  # no home to write in, as for a service account
             return self._temp
         return caches
+
+    def _temp_for(self, sandbox_policy: SandboxPolicy, backend: Backend) -> str:
+        """Make sure of a command's `$TMPDIR`, and return it. It is the group's, unless the agent has its own."""
+        if not sandbox_policy.own_temp:
+            return self._temp
+        folder = temp.own_folder_of(self._temp, sandbox_policy.own_temp, is_mounted=backend.mirrors_tmp)
+        os.makedirs(folder, 0o700, exist_ok=True)
+        self._own_temps.add(folder)
+        return folder
 
     def _stores_in(self, caches: str, sandbox_policy: SandboxPolicy, backend: Backend) -> Stores:
         if caches not in self._stores:
@@ -393,7 +408,8 @@ class SandboxSession:
     def _spawner(self, key: object, backend: Backend, plan: MountPlan | None) -> Spawner:
         """Return the spawner with this key, starting one for the plan if there is none or it has died."""
         if plan:
-            temp.make_way(self._temp, plan.view[3] or ())
+            _, _, tmp, kept = plan.view
+            temp.make_way(tmp, kept or ())
         if key in self._spawners and not self._spawners[key].alive:
             self._retired.append(self._spawners.pop(key))
         if key not in self._spawners:

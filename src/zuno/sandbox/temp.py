@@ -28,6 +28,15 @@ def folder_of(env: Mapping[str, str], group: str) -> str:
     return os.path.join(base, f"zuno-{os.geteuid()}", f"{zlib.crc32(group.encode()):08x}")
 
 
+def own_folder_of(folder: str, name: str, *, is_mounted: bool) -> str:
+    """Return the path of the temp folder that one agent has to itself, given its group's.
+
+    One that `is_mounted` at /tmp lies beside the group's, where no command can put a link in its place. Any other lies
+    inside, so that it needs no rule of its own, which would cost bubblewrap a spawner for each agent.
+    """
+    return f"{folder}{'-' if is_mounted else '/'}{name}"
+
+
 def create(env: Mapping[str, str], group: str) -> str:
     """Make sure of a group's temp folder, mark it as used, and return its path."""
     folder = folder_of(env, group)
@@ -86,16 +95,21 @@ def locate(path: Path, folder: str) -> Path:
     return Path(entry, *path.parts[3:]) if private else path
 
 
-def tidy(folder: str, spent: Sequence[str]) -> None:
-    """Remove the folder if commands left nothing in it, the `spent` ones beside it, and any that is long idle."""
+def remove_if_unused(folder: str) -> None:
+    """Remove a temp folder if it holds only the links and mount points that show the host's /tmp."""
     with suppress(OSError):
-        for entry in list(os.scandir(folder)):
+        for entry in list(os.scandir(folder)) if _is_own_folder(folder) else ():
             with suppress(OSError):
                 if entry.is_symlink() and os.readlink(entry).startswith(HOST_TMP):
                     os.unlink(entry)
                 elif os.path.exists(f"/tmp/{entry.name}"):
                     os.rmdir(entry)
         os.rmdir(folder)
+
+
+def tidy(folder: str, spent: Sequence[str]) -> None:
+    """Remove the folder if commands left nothing in it, the `spent` ones beside it, and any that is long idle."""
+    remove_if_unused(folder)
     with suppress(OSError):
         for entry in list(os.scandir(os.path.dirname(folder))):
             if entry.path in spent or entry.stat(follow_symlinks=False).st_mtime < time.time() - KEPT_SECONDS:

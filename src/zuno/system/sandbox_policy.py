@@ -86,6 +86,7 @@ class SandboxPolicy(Struct, frozen=True, kw_only=True):
     git_attributes: Path | None = None  # a file that keeps their content out of Git's diffs
     uses_virtualenv: bool = True  # whether the project's `.venv`, and relative entries, may be on `PATH`
     passed_variables: tuple[str, ...] = ()  # those that commands get although they look like secrets
+    own_temp: str = ""  # the name of a temp folder that it does not share with the rest of its group
 
     @property
     def roots(self) -> tuple[Path, ...]:
