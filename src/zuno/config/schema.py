@@ -580,7 +580,7 @@ class McpServer(Section, frozen=True):
     command: tuple[str, ...] = ()
     """A local server's program and arguments."""
     cwd: str | None = None
-    """Where it runs. Defaults to the project's root."""
+    """Where it runs. Defaults to the root for a project's server, and to a private folder for one of yours."""
     environment: dict[str, str] = {}
     """Its further environment variables."""
     url: str | None = None
