@@ -123,6 +123,12 @@ class Masker:
         """Return the text with a mask in place of each secret that `find` finds."""
         return self.mask_spans(text, self.find(text, spoken)) if text else text
 
+    def mask_path(self, path: bytes) -> bytes:
+        """Return a path with its secrets masked. A command may name a file after a token, as a download does."""
+        text = path.decode(errors="backslashreplace")
+        masked = self.mask(text)
+        return path if masked == text else masked.encode()
+
     def mask_spans(self, text: str, spans: Iterable[Span]) -> str:
         return replace_spans(text, ((span, self._masks.make(span.name, text[span.start : span.end])) for span in spans))
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
+from zuno.agents.known_secrets import KnownSecrets
 from zuno.changes.snapshots.manifest import shown, squashed
 from zuno.changes.tracking.change_tracking import ChangeTracking
 from zuno.core.env_files import is_env_file
@@ -49,9 +50,16 @@ class _TextChange(Struct, frozen=True):
 class Diffs:
     """Follows the changes that are made while a job runs, and turns the job's own into a `Diff`."""
 
-    def __init__(self, tracking: ChangeTracking, workspace_of: Callable[[Session], Workspace]) -> None:
+    def __init__(
+        self, tracking: ChangeTracking, workspace_of: Callable[[Session], Workspace], secrets: KnownSecrets
+    ) -> None:
         self._tracking = tracking
         self._workspace_of = workspace_of
+        self._secrets = secrets
+
+    def mask(self, remarks: str) -> str:
+        """Return the host's words on a job's changes with their secrets masked. A file's name may hold one."""
+        return self._secrets.masker().mask(remarks)
 
     @contextmanager
     def following(self) -> Iterator[Written]:
@@ -106,7 +114,7 @@ class Diffs:
         lines = []
         for path, change in {shown(change.path): change for change in changes}.items():
             lines += [f"=== {path}{'' if change.new else ' (deleted)'}", *hunks.get(path, ["(not shown)"])]
-        return "\n".join(lines)
+        return self.mask("\n".join(lines))
 
     async def _texts(self, changes: Sequence[FileChange]) -> list[_TextChange]:
         """Return the content of the changes, without the files that are binary, large or not kept."""

@@ -309,9 +309,9 @@ class Subagents:
                 result = structs.replace(result, status="uncertain", shortfall=None)
         diff = None if result.status == "cancelled" else await self._diff(job, child, written)
         distinct_remarks = dict.fromkeys([*remarks, where_kept, evidence.text(diff)])
-        return structs.replace(
-            result, answer=answer, findings=findings, remarks="\n".join(filter(None, distinct_remarks))
-        )
+        masked_remarks = self.diffs.mask("\n".join(filter(None, distinct_remarks)))
+        why = self.diffs.mask(result.why)
+        return structs.replace(result, answer=answer, findings=findings, remarks=masked_remarks, why=why)
 
     async def _diff(self, job: Job, child: Session, written: Written) -> Diff | None:
         """Return the job's changes for its report. The work is over, so nothing that happens here may fail it."""

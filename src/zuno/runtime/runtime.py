@@ -99,7 +99,7 @@ class Runtime:
             commands=self.commands,
             budgets=self.budgets,
             tracking=self.tracking,
-            diffs=Diffs(self.tracking, self.commands.workspace_of),
+            diffs=Diffs(self.tracking, self.commands.workspace_of, self.workspaces.secrets),
             lease_worktree=self._lease_worktree,
         )
 

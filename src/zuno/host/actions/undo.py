@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
+from zuno.agents.known_secrets import KnownSecrets
 from zuno.changes.snapshots.blob_store import SET_ASIDE, is_unkept
 from zuno.changes.snapshots.manifest import inverted, listing, shown, squashed
 from zuno.changes.snapshots.merge import Merge, Merged
@@ -19,7 +20,7 @@ from zuno.core.ids import new_id
 from zuno.core.messages import AssistantMessage, UserMessage, is_prompt
 from zuno.host.operations import Operations
 from zuno.host.views.activity import SessionState
-from zuno.host.views.changes import complete_the_record, standing_changes
+from zuno.host.views.changes import complete_the_record, is_among, standing_changes
 from zuno.jobs.reports import settle_orphans
 from zuno.sandbox.repositories import git_folder, lstat
 from zuno.store.file_history import GAP, Cause, FileHistory, Undoing, is_inside
@@ -31,7 +32,7 @@ class Restoration(Struct, frozen=True):
     """What an undo, a redo or a rewind did to the files."""
 
     message: str  # one line for the user
-    restored: tuple[str, ...] = ()  # paths from the project's root
+    restored: tuple[str, ...] = ()  # paths from the project's root, with secrets masked
     left: dict[str, str] = {}  # path -> why it was left as it is
     # Left as they are because they changed while a command ran, but perhaps by the user. See `Undo.undo_unsure`.
     unsure: tuple[str, ...] = ()
@@ -55,6 +56,7 @@ class Undo:
         self._store = host._store
         self._history = FileHistory(host._store)
         self._tracking = host._runtime.tracking
+        self._masker = KnownSecrets(host.settings).masker()
 
     async def undo(self, session_id: str) -> Restoration:
         """Take back the changes of the last turn that has not been undone."""
@@ -74,7 +76,7 @@ class Undo:
         async with self.while_idle(session_id) as root:
             undoing = next(reversed(self._history.undoings(root)), None)
             unsure = self._history.undone(undoing, unsure=True) if undoing else []
-            offered = {shown(change.path): change.path for change in unsure}
+            offered = {self._name(change.path): change.path for change in unsure}
             if unknown := [path for path in paths if path not in offered]:
                 raise UsageError(f"The last undo left no such file as unsure: {listing(unknown, 5)}.")
             if not (undoing and paths):
@@ -96,8 +98,8 @@ class Undo:
         A change that may be the user's own is taken back only with `unsure`.
         """
         async with self.while_idle(session_id) as root:
-            standing = standing_changes(self._host, root)
-            rows = [row for row in standing if shown(row.change.path) in paths and turn in (None, row.cause.turn)]
+            standing = (row for row in standing_changes(self._host, root) if turn in (None, row.cause.turn))
+            rows = [row for row in standing if is_among(row.change.path, paths, self._masker)]
             if not rows:
                 raise NotFound(f"There is no change of this session to take back in {listing(paths)}.")
             if not unsure and (doubtful := [row.change.path for row in rows if row.unsure]):
@@ -174,6 +176,10 @@ class Undo:
             await complete_the_record(self._host)
             yield root
 
+    def _name(self, path: bytes) -> str:
+        """Return a path as the user and the model are told it, with its secrets masked."""
+        return shown(self._masker.mask_path(path))
+
     def _nothing_to(self, verb: str) -> str:
         off = "" if self._host.settings.config.snapshot else ": snapshots are turned off"
         return f"There is nothing to {verb}{off}."
@@ -242,7 +248,7 @@ class Undo:
         paths = {change.path for change in unsure}
         original = {change.path: change.old for change in reversed(changes)}
         root = self._host.settings.paths.worktree
-        return tuple(shown(path) for path in sorted(paths) if look(root, [path], {})[path] != original[path])
+        return tuple(self._name(path) for path in sorted(paths) if look(root, [path], {})[path] != original[path])
 
     async def _set_aside(self, changes: list[FileChange]) -> Path | None:
         """Save the versions that a redo could not put in place, and return their folder, if there are any."""
@@ -254,7 +260,7 @@ class Undo:
         folder = blobs.folder / SET_ASIDE / new_id("redo")
         folder.mkdir(parents=True)
         if failure := write_all(folder, list(saved.values()), contents, folder):
-            reasons = listing(f"{shown(path)} ({why})" for path, why in failure.items())
+            reasons = listing(f"{self._name(path)} ({why})" for path, why in failure.items())
             raise ZunoError(f"What could not be redone could not be saved either: {reasons}. Redo again.")
         return folder
 
@@ -270,8 +276,8 @@ class Undo:
 
     async def _report(self, root: str, verb: str, merged: Merged) -> Restoration:
         """Tell the model which files were restored, and return the outcome for the user."""
-        restored = tuple(sorted(shown(change.path) for change in merged.made))
-        left = {shown(path): why for path, why in merged.conflicts.items()}
+        restored = tuple(sorted(self._name(change.path) for change in merged.made))
+        left = {self._name(path): self._masker.mask(why) for path, why in merged.conflicts.items()}
         message = f"{verb} the changes to {listing(restored, 5)}." if restored else "No file was changed."
         if left:
             message += f" Left alone: {listing((f'{path} ({why})' for path, why in left.items()), 5)}."

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from zuno.agents.known_secrets import KnownSecrets
 from zuno.changes.branch import Branch
@@ -46,8 +46,8 @@ class Tally(Struct, frozen=True):
     deleted: tuple[str, ...] = ()  # files
 
     @classmethod
-    def of(cls, files: Sequence[FileDiff]) -> "Tally":
-        deleted = tuple(shown(file.path) for file in files if file.status == "deleted")
+    def of(cls, files: Sequence[FileDiff], masker: Masker) -> "Tally":
+        deleted = tuple(shown(masker.mask_path(file.path)) for file in files if file.status == "deleted")
         return cls(len(files), sum(file.added for file in files), sum(file.removed for file in files), deleted)
 
     @property
@@ -60,7 +60,7 @@ class Tally(Struct, frozen=True):
 
 
 class ChangedFile(Struct, frozen=True):
-    """One file of a `ChangeSet`. Paths start at the project's root."""
+    """One file of a `ChangeSet`. Paths start at the project's root, and secrets in them are masked."""
 
     path: str
     old_path: str  # the same, unless it was renamed
@@ -95,19 +95,19 @@ class ChangeSet:
     ) -> None:
         self.base = base  # what a branch is compared with
         self.remark = remark  # why changes may be missing
-        self.tally = Tally.of(diffs)
+        self.tally = Tally.of(diffs, masker)
         by_path: dict[bytes, list[Recorded]] = defaultdict(list)
         for row in rows:
             by_path[row.change.path].append(row)
-        self.files = [_changed_file(diff, by_path, on_branch=bool(base)) for diff in diffs]
+        self.files = [_changed_file(diff, by_path, masker, on_branch=bool(base)) for diff in diffs]
         self.paths = {path for diff in diffs for path in (diff.source, diff.path)}
-        self._diffs = {shown(diff.path): diff for diff in diffs}
+        self._diffs = {file.path: diff for file, diff in zip(self.files, diffs, strict=True)}
         self._comparison = comparison
         self._masker = masker
 
     async def patch(self, path: str) -> str:
         """Return the diff of one of the files, with its secrets masked."""
-        return await self._comparison.patch(self._diffs[path], self._masker.mask)
+        return await self._comparison.patch(self._with_masked_paths(self._diffs[path]), self._masker.mask)
 
     async def unified(self) -> str:
         """Return the diffs of all the files as one text."""
@@ -120,12 +120,15 @@ class ChangeSet:
         """
         diff = self._diffs[file.path]
         if diff.path in ignored or diff.source in ignored:
-            text = f"{diff.header}{_IGNORED}\n"
+            text = f"{self._with_masked_paths(diff).header}{_IGNORED}\n"
         elif file.withheld:
-            text = f"{diff.header}{WITHHELD[file.withheld]}\n"
+            text = f"{self._with_masked_paths(diff).header}{WITHHELD[file.withheld]}\n"
         else:
             text = await self.patch(file.path)
         return f"{text}{UNSURE}\n" if file.unsure else text
+
+    def _with_masked_paths(self, diff: FileDiff) -> FileDiff:
+        return structs.replace(diff, path=self._masker.mask_path(diff.path), source=self._masker.mask_path(diff.source))
 
 
 class Changes:
@@ -171,13 +174,13 @@ class Changes:
             turn = turn or max((row.cause.turn for row in rows), default=None)
             rows = [row for row in rows if row.cause.turn == turn]
         if only:
-            rows = [row for row in rows if shown(row.change.path) in only]
+            rows = [row for row in rows if is_among(row.change.path, only, self._masker)]
         remark = self._why_incomplete(turn if scope == "turn" else None)
         return ChangeSet(await self._compare(rows), rows, self._comparison, self._masker, remark=remark)
 
     async def tally_since(self, moment: float) -> Tally:
         """Return the size of all that has been changed from a time on."""
-        return Tally.of(await self._compare(standing_changes(self._host, self._root, since=moment)))
+        return Tally.of(await self._compare(standing_changes(self._host, self._root, since=moment)), self._masker)
 
     async def tallies(self) -> dict[int | str, Tally]:
         """Return a tally for each turn, session and job that changed files, by its id.
@@ -194,7 +197,7 @@ class Changes:
         for key, rows in groups.items():
             ids = tuple(row.id for row in rows)
             if ids not in self._tallies:
-                self._tallies[ids] = Tally.of(await self._compare(rows))
+                self._tallies[ids] = Tally.of(await self._compare(rows), self._masker)
             tallies[key] = current[ids] = self._tallies[ids]
         self._tallies = current
         return {key: tally for key, tally in tallies.items() if tally.files}
@@ -208,7 +211,7 @@ class Changes:
 
     async def _read_branch(self, rows: Sequence[Recorded], only: Collection[str]) -> ChangeSet:
         def excludes(path: bytes) -> bool:
-            is_unwanted = bool(only) and shown(path) not in only
+            is_unwanted = bool(only) and not is_among(path, only, self._masker)
             return is_unwanted or self._host._runtime.tracking.project.scanner.excludes(path)
 
         try:
@@ -301,7 +304,16 @@ def standing_changes(host: Operations, root: str, *, since: float = 0) -> list[R
     return [row for row in rows if not row.undoing or (row.undoing, row.change.path) in left]
 
 
-def _changed_file(diff: FileDiff, by_path: dict[bytes, list[Recorded]], *, on_branch: bool) -> ChangedFile:
+def is_among(path: bytes, names: Collection[str], masker: Masker) -> bool:
+    """Return whether a client has named this path, either as it is or with its secrets masked, as it was shown."""
+    if shown(path) in names:
+        return True
+    return any("[secret:" in name for name in names) and shown(masker.mask_path(path)) in names
+
+
+def _changed_file(
+    diff: FileDiff, by_path: dict[bytes, list[Recorded]], masker: Masker, *, on_branch: bool
+) -> ChangedFile:
     """Return a file with its authors, who are found among the recorded changes of each path."""
     rows = [row for path in dict.fromkeys((diff.source, diff.path)) for row in by_path.get(path, ())]
     own = squashed(row.change for row in rows)
@@ -309,8 +321,8 @@ def _changed_file(diff: FileDiff, by_path: dict[bytes, list[Recorded]], *, on_br
     recorded = {name_of(version) for change in own for version in (change.old, change.new)} - {""}
     compared = {name_of(version) for step in diff.steps for version in step} - {""}
     return ChangedFile(
-        path=shown(diff.path),
-        old_path=shown(diff.source),
+        path=shown(masker.mask_path(diff.path)),
+        old_path=shown(masker.mask_path(diff.source)),
         status=diff.status,
         added=diff.added,
         removed=diff.removed,
