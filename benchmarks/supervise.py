@@ -13,7 +13,7 @@ import time
 from lab import laboratory  # which puts `support` on the path
 
 # isort: split
-from support.browser import open_page
+from support.browser import open_browser, open_page
 from support.model_server import Handler
 from support.supervision import detach_and_hang_up, see_through, three_projects
 
@@ -24,7 +24,7 @@ async def main(count: int) -> bool:
         ids = await detach_and_hang_up(project, folders, count)
         server = project.start("serve")
         _, link = (server.stdout.readline().split()[-1] for _ in range(2))
-        async with open_page() as page:
+        async with open_browser() as browser, open_page(browser) as page:
             began = time.monotonic()
             await page.goto(link)
             await see_through(project, folders, page, ids)

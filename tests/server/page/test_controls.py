@@ -2,9 +2,12 @@
 
 import threading
 
+import pytest
 from support.browser import button, expect, send, visit
 from support.model_server import Answer, Call
 from support.project import after, node, read, shell, task, write
+
+pytestmark = pytest.mark.asyncio(loop_scope="session")
 
 LONG_PATH = f"{'a-long-folder/' * 8}the-end.txt"
 

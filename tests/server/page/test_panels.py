@@ -3,11 +3,14 @@
 import json
 import re
 
+import pytest
 from support.browser import button, expect, send, visit
 from support.model_server import Answer, Call
 from support.project import KEY, edit, node, said, shell, task, write
 
 from zuno.server.export import session_html
+
+pytestmark = pytest.mark.asyncio(loop_scope="session")
 
 MARKUP = "<img src=x onerror=alert(1)>"
 

@@ -8,6 +8,7 @@ import ssl
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
 
+import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -20,6 +21,8 @@ from support.project import edit, read, task, until
 from zuno.core.events import Delta, Notice
 from zuno.server import access
 from zuno.server.export import session_html
+
+pytestmark = pytest.mark.asyncio(loop_scope="session")
 
 
 def self_signed(file):

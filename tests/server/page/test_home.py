@@ -3,11 +3,14 @@
 import json
 import shutil
 
+import pytest
 from support.browser import button, expect, send, visit
 from support.model_server import Answer
 from support.platforms import linux_only
 from support.project import task
 from support.supervision import detach_and_hang_up, see_through, three_projects
+
+pytestmark = pytest.mark.asyncio(loop_scope="session")
 
 
 @linux_only

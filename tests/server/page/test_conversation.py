@@ -1,11 +1,14 @@
 import threading
 
+import pytest
 from support.browser import button, expect, send, visit
 from support.internals import store_of
 from support.model_server import Answer, Call
 from support.project import KEY, after, edit, node, read, task, until, write
 
 from zuno.core.events import Delta, Notice
+
+pytestmark = pytest.mark.asyncio(loop_scope="session")
 
 MARKUP = '<img src="/page/a.png" onerror="document.title=1"></script><script>document.title=1</script>'
 REPLY = f"""## Result
