@@ -58,6 +58,10 @@ class Verdict(Struct, frozen=True):
     remark: str = ""  # for the report, on what was merged
 
 
+class _FileReserved(Exception):
+    """Another child has reserved a file of one that is in the queue, which must leave and join again afterwards."""
+
+
 class Checks:
     """Runs checks for `Subagents` and for workflows. It owns the queues in which checked work is merged."""
 
@@ -148,56 +152,62 @@ class Checks:
             while ended := queue.reservation_against(child.id, changes):
                 async with self._slots.lend(child.id):  # the child that it waits for may need one for its own children
                     await ended.wait()
-            with queue.joined(changes) as place:
-                complaint = await self._run_until_first(child, command, lease, queue, place)
-                if complaint is None:
-                    continue
-                if complaint:
+            with suppress(_FileReserved), queue.joined(changes) as place:
+                if complaint := await self._run_until_first(child, command, lease, queue, place):
                     return Verdict(complaint)
                 await release()
-                is_unchecked = await lease.is_behind()  # the user and agents without a check do not take turns
-                try:
-                    remark = await lease.merge()
-                except MergeConflict as conflict:
-                    if not may_retry:
-                        raise
-                    lease.hold_until_done(queue.reserved(child.id, changes))
-                    await lease.show_conflicts()
-                    return Verdict(f"{conflict} Resolve that, and make sure that `{command}` still passes.")
-                place.is_merged = True
-                if not is_unchecked:
-                    return Verdict(remark=remark)
-                _raise_if_cancelled()
-                complaint = await self.run_on_current_files(child, command, ALREADY_MERGED)
-            if complaint and may_retry:
-                await lease.enter()
-            return Verdict(complaint, remark)
+                verdict = await self._merge(child, command, lease, queue, place, may_retry=may_retry)
+                break
+        if place.is_merged and verdict.complaint and may_retry:
+            await lease.enter()  # the merge has removed its copy
+        return verdict
 
     async def _run_until_first(
         self, child: Session, command: str, lease: "WorktreeLease", queue: MergeQueue, place: Place
-    ) -> str | None:
+    ) -> str:
         """Keep a child's check current with the files that its merge should give, until it is its turn to merge.
 
         Return the complaint, if it fails on the parent's real files. An earlier failure may be the fault of one ahead.
-        Return None if it must leave the queue, since another child has reserved one of its files.
+        Raises `_FileReserved` if it must leave the queue.
         """
-        complaint: str | None = None  # until the check has run
+        complaint = ""
+        has_run = False
         while True:
             if queue.reservation_against(child.id, place.changes):
-                return None
+                raise _FileReserved
             is_first = place.is_first
-            has_run = False
+            has_just_run = False
             if (expected := place.expected()) is not None:
                 has_changed = await lease.refresh(expected)
-                if has_run := has_changed or complaint is None:
+                if has_changed or not has_run:
                     complaint = await self.run(child, command, BROUGHT_IN if has_changed else "")
                     place.note_check(passed=not complaint)
+                    has_run = has_just_run = True
             if is_first:
                 break
             await place.wait()
-        if has_run and not complaint and await lease.refresh():  # the files changed during that check
+        if has_just_run and not complaint and await lease.refresh():  # the files changed during that check
             complaint = await self.run(child, command, BROUGHT_IN)
-        return complaint or ""
+        return complaint
+
+    async def _merge(
+        self, child: Session, command: str, lease: "WorktreeLease", queue: MergeQueue, place: Place, *, may_retry: bool
+    ) -> Verdict:
+        """Merge work that has passed its check, and check again if that gives other files than were checked."""
+        is_unchecked = await lease.is_behind()  # the user and agents without a check do not take turns
+        try:
+            remark = await lease.merge()
+        except MergeConflict as conflict:
+            if not may_retry:
+                raise
+            lease.hold_until_done(queue.reserved(child.id, place.changes))
+            await lease.show_conflicts()
+            return Verdict(f"{conflict} Resolve that, and make sure that `{command}` still passes.")
+        place.is_merged = True
+        if not is_unchecked:
+            return Verdict(remark=remark)
+        _raise_if_cancelled()
+        return Verdict(await self.run_on_current_files(child, command, ALREADY_MERGED), remark)
 
     async def run_on_current_files(self, child: Session, command: str, circumstances: str) -> str:
         """Run the check of a child whose work is in its parent's files by now. Return the complaint, if it fails.
