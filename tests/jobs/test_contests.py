@@ -11,6 +11,7 @@ from support.model_server import Answer
 from support.project import ASIDE, finish, node, said, shell, until
 
 import zuno
+from zuno.changes.tracking.project import ProjectTracker
 from zuno.core.errors import ConfigError, Conflict
 from zuno.host.actions.kept_work import KeptWork
 from zuno.host.actions.picking import pick_attempt
@@ -188,6 +189,29 @@ async def test_a_rung_that_fails_once_it_is_merged_is_taken_back(project, monkey
         kept = await KeptWork(host.settings.paths).all()
     assert (result.status, project.has("a"), project.has("b")) == ("completed", False, True), contest.report
     assert [one.files for one in kept] == [["a"]]
+
+
+async def test_a_winner_whose_merge_was_cut_off_is_told_and_resolves_what_has_changed_since(project, monkeypatch):
+    flow(project, bestOf=2)
+    change, resolve = shell("sed -i s/41/42/ notes.txt"), shell("echo 42 and 43 > notes.txt")
+
+    def step(request):
+        last = request.entries[-1]
+        return "Done." if last[0] != "user" else resolve if "conflict markers in: notes.txt" in last[2] else change
+
+    def cut_off(*_):
+        raise asyncio.CancelledError
+
+    project.script("fixer", step)
+    async with project.open() as host:
+        with monkeypatch.context() as patch:
+            patch.setattr(ProjectTracker, "announce", cut_off)
+            result, _ = await run_flow(host)
+        project.write("notes.txt", "the answer is 43\n")
+        result, contest = await run_flow(host, resume=result)
+    assert (result.status, project.text("notes.txt")) == ("completed", "42 and 43\n"), contest.report
+    assert "The merge of your changes was cut off" in said(project.sent("fixer")[-2])
+    assert "The check `" not in str(project.sent("fixer")[-1].user)
 
 
 async def test_equal_work_needs_no_reviewer_and_its_author_mends_what_a_later_node_breaks(project):

@@ -37,6 +37,7 @@ from zuno.core.text import shorten
 from zuno.jobs.evidence import MERGING
 from zuno.sandbox import Exit
 from zuno.store.file_history import Cause
+from zuno.store.inbox import Delivery
 from zuno.store.sessions import Session
 from zuno.system.sandbox_policy import SandboxPolicy
 from zuno.tools.workspace import printable
@@ -181,7 +182,8 @@ class WorktreeLease:
 
     async def show_conflicts(self) -> None:
         """After a `MergeConflict`, mark the conflicts in the copy and tell the child of them."""
-        await _uninterrupted(self._catch_up(structs.replace(self._worktree.meta or WorktreeMeta(), conflicted=True)))
+        meta = structs.replace(self._worktree.meta or WorktreeMeta(), conflicted=True)
+        await _uninterrupted(self._catch_up(meta, "aside"))
 
     async def discard(self) -> None:
         """Delete the tree, whatever it holds. `enter` then makes a new one."""
@@ -238,12 +240,12 @@ class WorktreeLease:
     async def _resume(self, meta: WorktreeMeta) -> None:
         """Track the changes in a worktree that was kept, once it has caught up after any failed merge."""
         if meta.conflicted or meta.merging:
-            await _uninterrupted(self._catch_up(meta))
+            await _uninterrupted(self._catch_up(meta, "steer"))  # even a child that had finished must look again
         self._tracking.trackers[self._worktree.root] = _TreeTracker(self._worktree)
         await self._rescan()
 
-    async def _catch_up(self, meta: WorktreeMeta) -> None:
-        """Bring the parent's changes into a tree that conflicted, so that its child can settle them.
+    async def _catch_up(self, meta: WorktreeMeta, delivery: Delivery) -> None:
+        """Bring the parent's changes into a tree that conflicted, and tell its child, so that it can settle them.
 
         After a merge that was cut off they include some of its own, which from then on no longer count as its work.
         """
@@ -266,7 +268,7 @@ class WorktreeLease:
             reasons = listing(f"{shown(path)} ({why})" for path, why in merged.conflicts.items())
             lines.append(f"These could not be brought in. Take back your change to them, and report it: {reasons}.")
         async with self._tracking.store.transaction():
-            self._tracking.store.inbox.add(self._child.id, UserMessage("\n".join(lines), "note"), "aside")
+            self._tracking.store.inbox.add(self._child.id, UserMessage("\n".join(lines), "note"), delivery)
 
     async def _refresh(self, expected: Sequence[FileChange]) -> bool:
         worktree = self._worktree
