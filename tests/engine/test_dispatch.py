@@ -9,6 +9,7 @@ from zuno.core.events import Asked, ToolStarted
 from zuno.core.messages import Output
 from zuno.core.permissions import Need
 from zuno.core.requests import Reply
+from zuno.core.tasks import Turnstile
 from zuno.core.tools import Arguments, Proposal, Tool
 from zuno.engine import dispatch
 
@@ -178,3 +179,23 @@ async def test_an_interrupt_withdraws_the_open_approval(project):
         await host.interrupt(session)
         assert not await host.answer(request.id, Reply("once"))
     assert not project.has("a")
+
+
+async def test_a_turnstile_lets_the_first_of_a_crowd_finish_before_the_last_begins():
+    turnstile = Turnstile()
+    history = []
+
+    async def work(number):
+        await turnstile.pass_through()
+        history.append(("began", number))
+        for _ in range(3):
+            await asyncio.sleep(0)
+        history.append(("ended", number))
+
+    crowd = [asyncio.create_task(work(number)) for number in range(6)]
+    await asyncio.sleep(0)
+    assert history == [("began", 0)]
+    crowd[1].cancel()  # which must not hold up those behind it
+    await asyncio.wait(crowd)
+    assert [number for event, number in history if event == "began"] == [0, 2, 3, 4, 5]
+    assert history.index(("ended", 0)) < history.index(("began", 5))

@@ -42,6 +42,21 @@ async def gather_all(*work: Awaitable[Any]) -> tuple[Any, ...]:
     return tuple(results)
 
 
+class Turnstile:
+    """Lets tasks that are ready together go on one after another, in the order in which they came.
+
+    The event loop advances every ready task by one step in turn, so a crowd of them would all finish last. Here only
+    one passes in each round of the loop, and gets ahead of those behind it. A task that comes alone does not wait.
+    """
+
+    def __init__(self) -> None:
+        self._lock = asyncio.Lock()
+
+    async def pass_through(self) -> None:
+        await self._lock.acquire()
+        asyncio.get_running_loop().call_soon(self._lock.release)
+
+
 def _log_failure(task: asyncio.Task[Any]) -> None:
     if not task.cancelled() and (error := task.exception()):
         log.error("task crashed", exc_info=error, extra={"fields": {"task": task.get_name()}})

@@ -15,7 +15,7 @@ from zuno.core.ids import new_id
 from zuno.core.messages import AssistantMessage, Output, ToolCall, ToolResult
 from zuno.core.permissions import GOVERNED_BY
 from zuno.core.requests import Approval
-from zuno.core.tasks import spawn
+from zuno.core.tasks import Turnstile, spawn
 from zuno.core.text import headline, nearest_name
 from zuno.core.tools import CallContext, Proposal, Tool
 from zuno.engine.call_masking import CallMasking
@@ -75,10 +75,11 @@ class Dispatcher:
     passes their failures on, and `_abandon` gives up on such a tool after `GRACE`.
     """
 
-    def __init__(self, config: TurnConfig, transcript: Transcript, prompter: UserPrompter) -> None:
+    def __init__(self, config: TurnConfig, transcript: Transcript, prompter: UserPrompter, turnstile: Turnstile) -> None:
         self._config = config
         self._transcript = transcript
         self._prompter = prompter
+        self._turnstile = turnstile  # shared with the other sessions
         self._parallel_calls = asyncio.Semaphore(config.parallel_calls)
         self._masking = CallMasking(config.limits.masker)
 
@@ -89,6 +90,7 @@ class Dispatcher:
             attempts[-1].may_be_cut_off = True
         unrecorded = deque(attempts)
         try:
+            await self._turnstile.pass_through()
             for attempt in attempts:
                 runs_alone = attempt.tool is not None and not attempt.tool.parallel_safe
                 if runs_alone:

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 
 from zuno.core.models import Route
+from zuno.core.tasks import Turnstile
 from zuno.engine.budget import BudgetLimit, Ledger, Reservation
 from zuno.providers.profiles import options_of
 from zuno.store.sessions import Session
@@ -16,11 +17,13 @@ from zuno.store.store import Store
 class RequestLimiter:
     """Holds requests back for a provider's `maxConcurrent`, and for the budget.
 
-    The runner has one for all of its sessions. It owns a semaphore for each limited provider, and the `Ledger`.
+    The runner has one for all of its sessions. It owns a semaphore for each limited provider, the `Ledger`, and the
+    turnstile at which replies that arrive together wait to have their calls run.
     """
 
     def __init__(self, store: Store) -> None:
         self.ledger = Ledger(store)
+        self.turnstile = Turnstile()
         # Frees a child's slot and stops its deadline during a long wait. The runtime sets it: both belong to jobs.
         self.stand_by: Callable[[str], AbstractAsyncContextManager[object]] = nullcontext
         self._semaphores: dict[tuple[str, int], asyncio.Semaphore] = {}

@@ -72,7 +72,7 @@ class Turn:
         self._ledger = limiter.ledger
         self.model = ModelChannel(Requester(provider, limiter, config.budget_limits, transcript), config, caches)
         self.compactor = Compactor(config, transcript, self.model)
-        self._dispatcher = Dispatcher(config, transcript, prompter)
+        self._dispatcher = Dispatcher(config, transcript, prompter, limiter.turnstile)
         self._step = 0
         self._last_text = ""
         self._steps_spent = False
