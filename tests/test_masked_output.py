@@ -109,6 +109,15 @@ async def test_a_value_that_an_outside_tool_has_just_saved_is_masked(project, is
     assert leaks(project) == []
 
 
+async def test_the_diff_of_an_env_file_that_a_file_tool_has_just_written_is_masked(project):
+    project.write("values.txt", "PORT=1\n")
+    (project.root / "linked.env").symlink_to("values.txt")
+    calls = write("new/.env", "DB_PASS=canary-second-2\n"), edit("values.txt", "PORT=1", "DB_PASS=canary-third-3")
+    project.script("root", *calls, "done")
+    diffs = [result.diff for result in (await project.run()).results]
+    assert [len(re.findall(MASK_PATTERN, diff)) for diff in diffs] == [1, 1]
+
+
 async def test_a_file_that_appears_changes_or_goes_is_followed(project):
     def change(_):
         project.write(".env", "API_KEY=canary-second-2\n")

@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec import DecodeError, json, structs
 
+from zuno.core.env_files import is_env_file
 from zuno.core.errors import ToolError
 from zuno.core.masking import MASK_NOTE, MASK_PATTERN, Masker
 from zuno.core.messages import Output, ToolCall, ToolResult
@@ -33,8 +34,7 @@ class CallMasking:
 
         A service gets back the values that it returned itself, such as a token. The file tools see to their own masks.
         """
-        is_file_tool = GOVERNED_BY.get(tool.name, tool.name) == "edit"
-        if not self._masker or tool.effect != "side_effecting" or is_file_tool:
+        if not self._masker or tool.effect != "side_effecting" or _edits_files(tool):
             return proposal
         arguments = self._masker.hand_back(tool.service, call.arguments) if tool.service else call.arguments
         if mask := re.search(MASK_PATTERN, arguments):
@@ -53,10 +53,20 @@ class CallMasking:
         if self._masker:
             self._masker.refresh(_files_of(proposal))
 
-    def learn_after(self, tool: Tool[Any]) -> None:
-        """Learn the env files again after a call that may have changed them, unless its output goes to `clip`."""
-        if self._masker and tool.effect != "read_only" and tool.bounds_output:
+    def learn_after(self, tool: Tool[Any], output: Output) -> None:
+        """Learn the env files again after a call, unless it is a file tool's and has written none of them."""
+        if not (masker := self._masker):
+            return
+        is_file_tool = tool.name == "read" or _edits_files(tool)
+        wrote_one = any(is_env_file(os.path.basename(path)) or masker.knows(path) for path in output.written)
+        if wrote_one or not is_file_tool:
+            masker.refresh()
+
+    def failure(self, call: ToolCall, output: Output) -> Output:
+        """Return the masked output of a call that was refused or has raised, which may have done anything by then."""
+        if self._masker:
             self._masker.refresh()
+        return self.output(call, output)
 
     def output(self, call: ToolCall, output: Output) -> Output:
         """Return the output with its text and its diff masked."""
@@ -76,6 +86,10 @@ class CallMasking:
             return result
         self._has_explained = True
         return structs.replace(result, output=structs.replace(result.output, text=f"{result.output.text}\n{MASK_NOTE}"))
+
+
+def _edits_files(tool: Tool[Any]) -> bool:
+    return GOVERNED_BY.get(tool.name, tool.name) == "edit"
 
 
 def _masked_preview(masker: Masker, call: ToolCall, proposal: Proposal) -> str:

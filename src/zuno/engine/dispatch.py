@@ -75,7 +75,9 @@ class Dispatcher:
     passes their failures on, and `_abandon` gives up on such a tool after `GRACE`.
     """
 
-    def __init__(self, config: TurnConfig, transcript: Transcript, prompter: UserPrompter, turnstile: Turnstile) -> None:
+    def __init__(
+        self, config: TurnConfig, transcript: Transcript, prompter: UserPrompter, turnstile: Turnstile
+    ) -> None:
         self._config = config
         self._transcript = transcript
         self._prompter = prompter
@@ -140,7 +142,7 @@ class Dispatcher:
                 side_effecting=side_effecting,
             )
         except Exception as error:
-            attempt.output = self._masking.output(call, self._clipped(_error_output(call, error)))
+            attempt.output = self._clipped(self._masking.failure(call, _error_output(call, error)))
         else:
             attempt.task = spawn(self._run(attempt, tool, proposal, progress), "tool call")
 
@@ -158,8 +160,9 @@ class Dispatcher:
                 self._masking.learn_before(proposal)
                 async with progress:
                     output = await proposal.run()
-                self._masking.learn_after(tool)
-                attempt.output = self._masking.output(call, output if tool.bounds_output else self._clipped(output))
+                self._masking.learn_after(tool, output)
+                output = self._masking.output(call, output)
+                attempt.output = output if tool.bounds_output else self._clipped(output)
                 self._masking.note_result(tool, attempt.output)
                 for hook in self._config.hooks:
                     output = await hook.after_call(transcript, call, attempt.output)
@@ -168,12 +171,14 @@ class Dispatcher:
             except StoreError as error:
                 attempt.outage = error
             except Exception as error:
-                attempt.output = self._masking.output(call, self._clipped(_error_output(call, error)))
+                attempt.output = self._clipped(self._masking.failure(call, _error_output(call, error)))
             finally:
                 attempt.ended.set()
 
-    def _clipped(self, output: Output) -> Output:
-        return structs.replace(output, text=clip(output.text, self._config.limits))
+    def _clipped(self, masked: Output) -> Output:
+        """Cut an output to the limits. It must be masked first, since a cut could hide what gives a secret away."""
+        limits = structs.replace(self._config.limits, masker=None)
+        return structs.replace(masked, text=clip(masked.text, limits))
 
     async def _collect(self, unrecorded: deque[_Attempt]) -> None:
         """Wait for the calls that have been started, and record their results."""

@@ -44,10 +44,7 @@ def _suffix(root: str) -> str:
 
 
 def clip(text: str, limits: OutputLimits) -> str:
-    """Return the text itself if it fits; else its head and tail, the size left out, and the path of the whole.
-
-    It is masked first, by what the env files hold now. The masker goes on knowing that.
-    """
+    """Return the text itself if it fits; else its head and tail, the size left out, and the path of the whole."""
     output = BoundedOutput(limits)
     output.write(text.encode(errors="replace"))
     return output.finish()
