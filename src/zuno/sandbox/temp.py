@@ -42,10 +42,10 @@ def create(env: Mapping[str, str], group: str) -> str:
     folder = folder_of(env, group)
     parent = os.path.dirname(folder)
     try:
-        os.makedirs(parent, 0o700, exist_ok=True)
+        _make_if_missing(parent)
         if not _is_own_folder(parent):
             raise OSError(f"{parent} is not this user's own folder")
-        os.makedirs(folder, 0o700, exist_ok=True)
+        _make_if_missing(folder)
         os.utime(folder)
     except OSError as error:
         raise ToolError(f"No temp folder can be made: {error}. Set TMPDIR to a writable folder.") from None
@@ -127,6 +127,11 @@ def remove(env: Mapping[str, str], groups: Collection[str]) -> None:
                     for name in os.listdir(parent):
                         if name.partition("-")[0] in names:
                             remove_tree(parent / name)
+
+
+def _make_if_missing(folder: str) -> None:
+    if not os.path.isdir(folder):
+        os.makedirs(folder, 0o700, exist_ok=True)
 
 
 def _is_own_folder(path: str) -> bool:

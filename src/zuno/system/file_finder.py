@@ -5,6 +5,7 @@ Other walks over a whole tree share its means: listings that need not be read tw
 
 import asyncio
 import os
+import stat
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -177,9 +178,10 @@ def _stamp(status: os.stat_result) -> tuple[int, ...] | None:
 def read_small_file(path: str, limit: int = 2**20) -> bytes:
     """Return the start of a regular file, or nothing. A named pipe is not opened: a password manager may serve one."""
     try:
-        if os.path.isfile(path):
+        status = os.stat(path)
+        if stat.S_ISREG(status.st_mode):
             with open(path, "rb") as file:
-                return file.read(limit)
-    except OSError:
+                return file.read(min(status.st_size or limit, limit))  # a buffer of the whole limit would be mapped
+    except (OSError, ValueError):
         pass
     return b""

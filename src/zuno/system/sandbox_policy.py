@@ -79,7 +79,7 @@ class SandboxPolicy(Struct, frozen=True, kw_only=True):
     protect: tuple[str, ...] = ()  # globs, from the workspace, of files that stay as they are in every mode
     find_read_only: Callable[[], Sequence[str]] = tuple  # those files, for a backend that can hold them
     unreadable: tuple[Path, ...] = ()  # besides the well-known credential folders under `home`
-    # Finds more such places. It is called only once a path is judged, and should remember its answer.
+    # Finds more such files, but none of the project's own. It is called only at need, and should remember its answer.
     find_unreadable: Callable[[], Sequence[Path]] = tuple
     readable: tuple[Path, ...] = ()  # outside the workspace, yet read without asking: saved output, Skills
     concealed: tuple[str, ...] = ()  # private files and folders that one command cannot read, even inside a root
@@ -101,7 +101,12 @@ class SandboxPolicy(Struct, frozen=True, kw_only=True):
     @property
     def hidden(self) -> tuple[str, ...]:
         """Every unreadable place. A root or a `readable` path inside one of them is still open."""
-        return (*_credentials(self.home), *map(str, (*self.unreadable, *self.find_unreadable())))
+        return (*self._hidden_by_name, *map(str, self.find_unreadable()))
+
+    @property
+    def _hidden_by_name(self) -> tuple[str, ...]:
+        """The unreadable places that are known without a search."""
+        return (*_credentials(self.home), *map(str, self.unreadable))
 
     def why_unreadable(self, path: Path) -> str | None:
         """Return the reason that a file tool may not read this resolved path, if there is one."""
@@ -111,7 +116,8 @@ class SandboxPolicy(Struct, frozen=True, kw_only=True):
         if _exposes_the_machine(name):
             return f"{path} is a device or the state of a process, which may hold credentials"
         folded = fold(name)
-        hidden = _folded(self.hidden)
+        is_the_projects = within(name, str(self.root)) and not within(fold(str(self.home)), fold(str(self.root)))
+        hidden = _folded(self._hidden_by_name if is_the_projects else self.hidden)
         if not folded.startswith(hidden):
             return None
         opened = [str(place) for place in (*self.roots, *self.readable) if within(name, str(place))]

@@ -5,6 +5,7 @@ import ipaddress
 import socket
 import struct
 from collections.abc import Iterator
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -65,6 +66,7 @@ def _dump(kernel: socket.socket, family: int) -> Iterator[bytes]:
             start += (size + 3) & ~3
 
 
+@lru_cache(maxsize=16)
 def _loopback_address(packed: bytes) -> str:
     """Return the loopback address that reaches a socket bound to this one, or "" if none does."""
     address = ipaddress.ip_address(packed)

@@ -10,7 +10,7 @@ from . import LINUX
 Launch = tuple[list[str], dict[str, str], str, list[int]]  # argv, env, cwd, streams
 
 IGNORED_SIGNALS = (1, 2, 13, 15)  # HUP, INT, PIPE and TERM: only the end of Zuno ends the spawner
-_SIGXFSZ = 25  # Python ignores it too
+_RESET_SIGNALS = _signal.valid_signals() - {_signal.SIGKILL, _signal.SIGSTOP}  # a child inherits none as ignored
 # Linux no longer enforces this limit, but it is inherited through setsid, exec and the loss of a parent.
 _RLIMIT_LOCKS = 10
 
@@ -38,7 +38,7 @@ def start(launch: Launch) -> int:
             file_actions=actions,
             setsid=True,
             setsigmask=(),
-            setsigdef=(*IGNORED_SIGNALS, _SIGXFSZ),
+            setsigdef=_RESET_SIGNALS,
         )
     except NotImplementedError:  # a Python that was built for an old C library, as conda's and uv's are
         return _fork(_find(argv[0], env), launch)
@@ -57,7 +57,7 @@ def _fork(program: str, launch: Launch) -> int:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         for number, stream in enumerate(streams, 3 - len(streams)):
             os.dup2(stream, number)
-        for number in (*IGNORED_SIGNALS, _SIGXFSZ):
+        for number in _RESET_SIGNALS:
             _signal.signal(number, _signal.SIG_DFL)
         _signal.pthread_sigmask(_signal.SIG_SETMASK, ())
         os.execve(program, argv, env)
