@@ -3,6 +3,7 @@
 import inspect
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,15 @@ import click
 import msgspec
 from build_schema import Json, descriptions
 
+from zuno.cli.command import Command
 from zuno.cli.global_options import GLOBAL_OPTIONS
 from zuno.cli.root import COMMANDS, zuno
 from zuno.config import schema, tui_settings, untrusted
 
 REFERENCE = Path(__file__).parents[1] / "docs/reference"
 HEADER = "<!-- Written by scripts/build_reference.py. To change this page, change the code's text and run that. -->"
+
+Row = tuple[str, str]  # an option and its meaning
 
 # The page that explains each command or top-level key.
 TOPICS = {
@@ -64,9 +68,8 @@ KEYS_INTRO = """\
 This page lists every key of `zuno.json` and of [`tui.json`](#tuijson). [Configuration](configuration.md) explains where
 the files are and how they combine. `NAME` stands for a name of your choice, and `[]` for an item of a list.
 
-The column "Untrusted" says whether a project may set the key before you [trust](configuration.md#trust) it. Even where
-it may, a model must belong to a provider that you use, and instructions, Skills and references must be in the
-repository."""
+"Untrusted" says whether a project may set the key before you [trust](configuration.md#trust) it. Even where it may,
+a model must belong to a provider that you use, and instructions, Skills and references must be in the repository."""
 
 # What each policy of `config/untrusted.py` lets a project do, by the name of its function.
 POLICY_LABELS = {
@@ -97,7 +100,12 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 def see_also(name: str) -> str:
     """Return a sentence that links to the page about a command or key, or nothing if there is none."""
-    return "".join(f" See [{page}.md]({page}.md)." for page, names in TOPICS.items() if name in names.split())
+    return "".join(f" See [{title_of(page)}]({page}.md)." for page, names in TOPICS.items() if name in names.split())
+
+
+def title_of(page: str) -> str:
+    """Return the first heading of a page of the reference."""
+    return (REFERENCE / f"{page}.md").read_text("utf-8").partition("\n")[0].removeprefix("# ")
 
 
 def bounds(low: float | None, high: float | None) -> str:
@@ -107,42 +115,96 @@ def bounds(low: float | None, high: float | None) -> str:
     return f"at most {high:,}" if low is None else f"{low:,} to {high:,}"
 
 
-def parameter_table(params: Iterable[click.Parameter], context: click.Context) -> str:
-    """Return a table of the parameters that have help, or nothing if none has."""
-    rows = []
-    for param in params:
-        record = param.get_help_record(context)
-        if not record or not record[1]:
-            continue
-        notes = []
-        if isinstance(param.default, int | str) and param.default:
-            notes.append(f"The default is `{param.default}`.")
-        if isinstance(param.type, click.IntRange):
-            notes.append(f"The range is {bounds(param.type.min, param.type.max)}.")
-        if isinstance(param, click.Option) and param.required:
-            notes.append("It is required.")
-        if param.multiple:
-            notes.append("It may be repeated.")
-        meaning = escaped(f"{param.help[0].upper()}{param.help[1:]}.")
-        rows.append((f"`{record[0]}`", " ".join([meaning, *notes])))
-    return table(("Option", "Meaning"), rows) if rows else ""
+def option_row(param: click.Parameter, context: click.Context) -> Row | None:
+    """Return a parameter's spelling and meaning, or None if it has no help."""
+    record = param.get_help_record(context)
+    if not record or not record[1]:
+        return None
+    notes = []
+    if isinstance(param.default, int | str) and param.default:
+        notes.append(f"The default is `{param.default}`.")
+    if isinstance(param.type, click.IntRange):
+        notes.append(f"The range is {bounds(param.type.min, param.type.max)}.")
+    if isinstance(param, click.Option) and param.required:
+        notes.append("It is required.")
+    if param.multiple:
+        notes.append("It may be repeated.")
+    meaning = escaped(f"{param.help[0].upper()}{param.help[1:]}.")
+    return f"`{record[0]}`", " ".join([meaning, *notes])
 
 
-def command_blocks(command: click.Command, context: click.Context) -> Iterator[str]:
-    """Yield the paragraphs about a command, and then those about its subcommands."""
-    path = context.command_path.split()
-    yield f"{'#' * len(path)} {context.command_path}"
-    yield escaped(inspect.cleandoc(command.help)) + (see_also(path[1]) if len(path) == 2 else "")
-    if isinstance(command, click.Group):
-        for name in command.list_commands(context):
-            subcommand = command.get_command(context, name)
-            yield from command_blocks(subcommand, click.Context(subcommand, context, name))
-        return
-    yield f"`{' '.join([*path, *command.collect_usage_pieces(context)])}`"
-    yield parameter_table((param for param in command.params if param not in GLOBAL_OPTIONS), context)
+def option_table(rows: Sequence[Row], heading: str = "Option") -> str:
+    """Return a table of options, or nothing if there are none."""
+    return table((heading, "Meaning"), rows) if rows else ""
+
+
+def subcommands(context: click.Context) -> list[click.Context]:
+    """Return the contexts of a command's subcommands."""
+    group = context.command
+    names = group.list_commands(context) if isinstance(group, click.Group) else []
+    return [click.Context(group.get_command(context, name), context, name) for name in names]
+
+
+def own_rows(context: click.Context) -> list[Row]:
+    """Return the rows of a command's parameters, apart from the global options and `--format`."""
+    params = (param for param in context.command.params if param not in GLOBAL_OPTIONS and "--format" not in param.opts)
+    return [row for param in params if (row := option_row(param, context))]
+
+
+def shared_rows(contexts: Iterable[click.Context], least: int) -> list[Row]:
+    """Return the options that at least so many of these commands take with one meaning, in any subcommand."""
+    counts = Counter(row for context in contexts for row in options_below(context))
+    return sorted((row for row, count in counts.items() if count >= least), key=long_name)
+
+
+def options_below(context: click.Context) -> list[Row]:
+    """Return the rows of a command's options and of its subcommands', each once."""
+    rows = (row for one in (context, *subcommands(context)) for row in own_rows(one))
+    return list(dict.fromkeys(row for row in rows if row[0].startswith("`-")))
+
+
+def long_name(row: Row) -> str:
+    """Return an option's long name as code, such as `--model`."""
+    return f"`{re.search(r'--[a-z-]+', row[0])[0]}`"
+
+
+def usage(context: click.Context) -> str:
+    """Return a command's line, with its arguments and its formats."""
+    command = context.command
+    arguments = [piece for piece in command.collect_usage_pieces(context) if piece != command.options_metavar]
+    formats = [f"[--format {'|'.join(param.type.choices)}]" for param in command.params if "--format" in param.opts]
+    return " ".join([context.command_path, *arguments, *formats])
+
+
+def exclusions(command: Command) -> str:
+    """Return a sentence for each group of parameters that cannot be given together."""
     spelling = {param.name: param.opts[-1] for param in command.params if isinstance(param, click.Option)}
     groups = ([f"`{spelling.get(name, name.upper())}`" for name in names] for names in command.exclusive)
-    yield " ".join(f"{first} does not go with {' or '.join(others)}." for first, *others in groups)
+    return " ".join(f"{first} does not go with {' or '.join(others)}." for first, *others in groups)
+
+
+def command_blocks(context: click.Context, shared: Sequence[Row], link: str = "") -> Iterator[str]:
+    """Yield the paragraphs about a command that has no subcommands. The `shared` options are only named."""
+    command = context.command
+    rows = own_rows(context)
+    names = ", ".join(long_name(row) for row in rows if row in shared)
+    sentences = [escaped(" ".join(command.help.split())) + link, names and f"It takes {names}.", exclusions(command)]
+    yield f"**`{usage(context)}`**\\\n{' '.join(filter(None, sentences))}"
+    yield option_table([row for row in rows if row not in shared])
+
+
+def top_level_blocks(context: click.Context, shared: Sequence[Row]) -> Iterator[str]:
+    """Yield the section about a top-level command. The options that its subcommands share stand at the start."""
+    yield f"## {context.command_path}"
+    link = see_also(context.info_name)
+    if not (members := subcommands(context)):
+        yield from command_blocks(context, shared, link)
+        return
+    yield escaped(context.command.help) + link
+    in_group = [row for row in shared_rows(members, 2) if row not in shared]
+    yield option_table(in_group, "Shared option")
+    for member in members:
+        yield from command_blocks(member, [*shared, *in_group])
 
 
 def commands_page() -> Iterator[str]:
@@ -150,15 +212,20 @@ def commands_page() -> Iterator[str]:
     root = click.Context(zuno, info_name="zuno")
     commands = {name: zuno.get_command(root, name) for name in COMMANDS}
     first_names = {command: name for name, command in reversed(commands.items())}  # an alias comes later
+    tops = [click.Context(command, root, name) for name, command in commands.items() if first_names[command] == name]
+    shared = shared_rows(tops, 3)
+
     yield COMMANDS_INTRO
     links = {name: f"[`{name}`](#zuno-{first_names[command]})" for name, command in commands.items()}
     yield table(("Command", "What it does"), ((links[name], summary) for name, summary in COMMANDS.items()))
     yield "## Global options"
     yield "Every command takes these, before or after its name. `zuno --version` prints the version."
-    yield parameter_table(GLOBAL_OPTIONS, root)
-    for name, command in commands.items():
-        if first_names[command] == name:
-            yield from command_blocks(command, click.Context(command, root, name))
+    yield option_table([option_row(option, root) for option in GLOBAL_OPTIONS])
+    yield "## Shared options"
+    yield "Each command below names those of these that it takes. The default `--format` is the first one listed."
+    yield option_table(shared)
+    for context in tops:
+        yield from top_level_blocks(context, shared)
 
 
 def alternatives(value: Json) -> list[Json]:
@@ -175,7 +242,7 @@ def type_in_words(value: Json) -> str:
         return ", ".join(f"`{json.dumps(choice)}`" for choice in value["enum"])
     if value.get("type") == "array":
         length = bounds(value.get("minItems"), value.get("maxItems"))
-        return f"list of {type_in_words(value['items'])}" + (f" ({length} items)" if length else "")
+        return f"list of {type_in_words(value['items'])}" + (f" (length {length})" if length else "")
     if "additionalProperties" in value:
         members = value["additionalProperties"]
         return f"map to ({type_in_words(members)})" if "anyOf" in members else f"map to {type_in_words(members)}"
@@ -250,9 +317,16 @@ class Keys:
 def section_blocks(keys: Keys, key: str, owner: str, step: str) -> Iterator[str]:
     """Yield the paragraphs about one top-level object. Its table says what is untrusted only if the keys differ."""
     yield f"## {key}"
-    yield f"{keys.description('Config', key)}{see_also(key)} These keys go in `{key}{step}`."
+    kind, default, meaning = keys.cells("Config", key)
+    facts = [f"Type: {kind}." if "," in kind else "", f"Default: {default}." if default else ""]
+    has_one_policy = not isinstance(policy_of(key), dict)
+    if has_one_policy:
+        facts.append(f"Untrusted: {policy_label(key)}.")
+    if step:
+        facts.append(f"These keys go in `{key}{step}`.")
+    yield " ".join(filter(None, [meaning + see_also(key), *facts]))
     rows = list(keys.below(owner))
-    if isinstance(policy_of(key), dict):
+    if not has_one_policy:
         labelled = ((f"`{path}`", *cells, policy_label(f"{key}{step}.{path}")) for path, cells in rows)
         yield table((*Keys.HEADINGS, "Untrusted"), labelled)
     else:
@@ -267,12 +341,12 @@ def keys_page() -> Iterator[str]:
     yield "## Top level"
     rows = []
     for key in keys.members("Config"):
-        kind, default, meaning = keys.cells("Config", key)
-        if key in sections:
-            rows.append((f"[`{key}`](#{key.lower()})", kind, default, meaning, policy_label(key)))
-        else:
+        if key not in sections:
+            kind, default, meaning = keys.cells("Config", key)
             rows.append((f"`{key}`", kind, default, meaning + see_also(key), policy_label(key)))
     yield table((*Keys.HEADINGS, "Untrusted"), rows)
+    links = ", ".join(f"[`{key}`](#{key.lower()})" for key in sorted(sections))
+    yield f"The other top-level keys each have a section: {links}."
     for key, (owner, step) in sorted(sections.items()):
         yield from section_blocks(keys, key, owner, step)
     yield "## tui.json"

@@ -30,7 +30,7 @@ def descriptions(module: ModuleType) -> dict[str, dict[str, str]]:
             struct = getattr(module, node.name)
             keys = dict(zip(struct.__struct_fields__, struct.__struct_encode_fields__, strict=True))
             found[node.name] = {
-                keys[ast.unparse(field.target)]: ast.literal_eval(below.value)
+                keys[ast.unparse(field.target)]: " ".join(ast.literal_eval(below.value).split())
                 for field, below in pairwise(node.body)
                 if isinstance(field, ast.AnnAssign) and isinstance(below, ast.Expr)
             }

@@ -181,6 +181,14 @@ def test_the_default_models_can_see_and_read_pdfs(machine):
         assert all({"image", "pdf"} <= set(machine.catalog().find(f"{provider}/{name}").modalities) for name in names)
 
 
+def test_attachment_turns_images_on_or_off_unless_the_modalities_are_given(machine):
+    models = {"sees": {"attachment": True}, "told": {"attachment": True, "modalities": {"input": ["text", "pdf"]}}}
+    blind = {"options": {"apiKey": "key"}, "models": {"gpt-5.5": {"attachment": False}}}
+    machine.user({"provider": {"ollama": {"models": models}, "openai": blind}})
+    found = [machine.catalog().find(ref).modalities for ref in ("ollama/sees", "ollama/told", "openai/gpt-5.5")]
+    assert found == [("text", "image"), ("text", "pdf"), ("text",)]
+
+
 def test_a_malformed_key_that_is_passed_over_is_mentioned(machine):
     machine.env |= {"ANTHROPIC_API_KEY": "“hush”", "GEMINI_API_KEY": "key"}
     team = default_team(machine.catalog())

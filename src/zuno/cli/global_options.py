@@ -63,7 +63,9 @@ GLOBAL_OPTIONS = (
         help="what happens to commands on a machine that cannot confine them",
     ),
     HostOption(
-        ["--sandbox-backend"], type=click.Choice(["auto", "native"]), help="with native, commands run unconfined"
+        ["--sandbox-backend"],
+        type=click.Choice(["auto", "native"]),
+        help="choose native to run commands without a sandbox",
     ),
     HostOption(
         ["--log-level"],

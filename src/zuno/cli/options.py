@@ -139,7 +139,7 @@ def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
     return decorate
 
 
-def budget_option(text: str = "the most that a session may cost, in all") -> Callable[[F], F]:
+def budget_option(text: str = "the most that the session may cost, over all its runs") -> Callable[[F], F]:
     """Add `--budget`, with this help."""
     return click.option("--budget", cls=HostOption, type=dollars, metavar="USD", help=text)
 

@@ -55,7 +55,7 @@ class Modalities(Section, frozen=True):
     input: tuple[str, ...] | None = None
     """What the model accepts, such as "text" and "image"."""
     output: tuple[str, ...] | None = None
-    """What the model produces."""
+    """What the model produces. Zuno does not use this."""
 
 
 class Interleaved(Section, frozen=True):
@@ -88,7 +88,7 @@ class ModelConfig(Section, frozen=True):
     tool_call: bool | None = None
     """Whether the model can call tools."""
     attachment: bool | None = None
-    """Whether the model accepts files."""
+    """true lets the model take images, and false only text. modalities.input overrides it."""
     temperature: bool | None = None
     """Whether the model accepts a temperature."""
     limit: Limits = Limits()
@@ -140,7 +140,10 @@ class PermissionConfig(Section, frozen=True):
     """Which tool calls run freely, which ask a person and which are refused."""
 
     mode: PermissionMode | None = None
-    """standard (default): the rules and the risk gate. strict: ask before every side effect. allow_all: never ask."""
+    """standard (default): follow the rules. strict: ask before any change.
+
+    allow_all: ask only to leave the sandbox or to reach a new host.
+    """
     # Rules concatenate across layers rather than merge: read them from `Settings.rules`.
     rules: dict[str, Action | dict[str, Action]] = {}
     """Tool key to action, or to patterns and their actions. Layers concatenate; the last match wins."""
@@ -226,7 +229,7 @@ class Preset(Section, frozen=True):
     agents: dict[str, str | RouteConfig] = {}
     """The route for each agent: provider/model, or an object."""
     categories: dict[str, str | RouteConfig] = {}
-    """The route for each category that workflow nodes and council seats name."""
+    """The route for each category that workflow nodes and Council seats name."""
 
 
 class ForEach(Section, frozen=True):
@@ -260,7 +263,7 @@ class Node(Section, frozen=True, rename="camel"):
     attempts: Annotated[int, Meta(ge=1, le=10)] = 2
     """How often the check may be tried."""
     recheck: bool = True
-    """Whether the check must also pass when the workflow ends. Turn it off for one that a later node is to break."""
+    """Whether the check must also pass when the workflow ends. Turn it off if a later node is meant to break it."""
     isolation: Isolation | None = None
     """Overrides the agent's isolation."""
     setup: str | None = None
@@ -320,7 +323,7 @@ class Council(Section, frozen=True, rename="camel"):
     seats: Annotated[tuple[Seat, ...], Meta(min_length=1, max_length=12)]
     """The members, each of which answers on its own."""
     description: str = ""
-    """What the council is for."""
+    """What the Council is for."""
     quorum: Positive | None = None
     """How many seats must answer. Defaults to a majority."""
     max_parallel: Positive | None = None
@@ -335,7 +338,7 @@ class SandboxConfig(Section, frozen=True, rename="camel"):
     """What commands may write and reach."""
 
     mode: SandboxMode = "workspace-write"
-    """What commands may write. "danger-full-access" also turns off every prompt."""
+    """What commands may write. "danger-full-access" confines nothing, and forces the permission mode allow_all."""
     network: Literal["deny", "allow"] | None = None
     """Whether commands reach the network. Denied unless the mode is "danger-full-access"."""
     local_ports: Annotated[tuple[Annotated[int, Meta(ge=1, le=65_535)], ...], Meta(max_length=64)] = ()
@@ -364,7 +367,7 @@ class GoalRetry(Section, frozen=True):
     jitter_percent: Annotated[int, Meta(ge=0, le=100)] = 20
     """How far a wait may vary at random."""
     poll_interval_ms: Positive = 250
-    """How often a waiting Goal looks at the clock and for input."""
+    """How often a waiting Goal checks for input, in milliseconds."""
 
 
 class GoalConfig(Section, frozen=True):
@@ -373,7 +376,7 @@ class GoalConfig(Section, frozen=True):
     max_turns: Positive = 50
     """A Goal pauses after this many turns with no message from the user."""
     retry: GoalRetry = GoalRetry()
-    """How a Goal outlasts failures of the network or the service."""
+    """How a Goal retries after a failure of the network or the service."""
 
 
 class Continuity(Section, frozen=True):
@@ -399,7 +402,7 @@ class CompactionConfig(Section, frozen=True):
     preserve_recent_tokens: Annotated[int, Meta(ge=0)] | None = None
     """How many of the latest tokens stay whole. Defaults to a quarter of the usable window, within 2,000 to 8,000."""
     prune: bool = False
-    """Cut old tool output short."""
+    """Shorten old tool output first, which may make a summary unnecessary."""
     threshold_tokens: Annotated[int, Meta(ge=20_000)] | Literal[False] = 200_000
     """The size at which a paid model's history is summarised to save money. false goes by the window alone."""
 
@@ -410,9 +413,9 @@ class CacheConfig(Section, frozen=True):
     warm: bool = True
     """Renew the cache with a minimal request shortly before it expires, where that is cheaper than losing it."""
     idle_minutes: Annotated[int, Meta(ge=0, le=1440)] = 20
-    """For how long that goes on while the agent waits for the user's next message."""
+    """How long the cache is kept warm while the agent waits for your next message."""
     lifetime: Literal["auto", "5m", "1h"] = "auto"
-    """The lifetime of Claude's cache. "auto" buys the hour after a pause that warming could not bridge."""
+    """The lifetime of Claude's cache. "auto" changes to an hour after a pause that was too long for warming."""
 
 
 class TracingConfig(Section, frozen=True):
@@ -627,7 +630,7 @@ class HookConfig(Section, frozen=True, rename="camel"):
     """A command that runs at one kind of moment in a turn, or to notify you."""
 
     event: Literal[HookEvent, NotifyEvent, ClaudeEvent]
-    """When it runs. With an event of Claude Code's or Codex's, it is asked and it answers in that product's terms."""
+    """When it runs. An event of Claude Code's or Codex's uses that product's input and output."""
     command: Annotated[tuple[str, ...], Meta(min_length=1, max_length=256)]
     """Its program and arguments. It gets JSON on standard input, and refuses with exit code 2."""
     tools: tuple[str, ...] = ("*",)
@@ -668,7 +671,7 @@ class Watcher(Section, frozen=True):
     """Which changes to files the watcher reports."""
 
     ignore: tuple[str, ...] = ()
-    """Glob patterns of paths whose changes are passed over."""
+    """Glob patterns of paths whose changes are not reported to language servers."""
 
 
 class WebFetchConfig(Section, frozen=True):
@@ -716,7 +719,7 @@ class RetrievalConfig(Section, frozen=True):
     """How many experiences are shown beside a prompt."""
 
     max_items: Width = 5
-    """The most experiences beside one prompt."""
+    """The most experiences that are added to one prompt."""
     max_context_tokens: Positive = 1200
     """The most tokens that they take."""
 
@@ -729,9 +732,9 @@ class LearningConfig(Section, frozen=True):
     use: bool = True
     """Whether experiences reach the model."""
     generate: bool = True
-    """Whether experiences are drawn from turns."""
+    """Whether experiences are extracted from turns."""
     extractor_model: str | None = None
-    """The provider/model that draws them and drafts Skills. Defaults to the small model."""
+    """The provider/model that extracts experiences and drafts Skills. Defaults to the small model."""
     retrieval: RetrievalConfig = RetrievalConfig()
     """How much is recalled."""
 
@@ -753,7 +756,7 @@ class Config(Section, frozen=True):
     model: str | None = None
     """The provider/model for agents that have no route of their own. Without one, Zuno chooses by the keys it finds."""
     small_model: str | None = None
-    """The provider/model for titles and summaries. Defaults to the main model."""
+    """The provider/model for titles and summaries. Defaults to the main model, unless Zuno chose the team."""
     provider: dict[str, ProviderConfig] = {}
     """Providers to add, or changes to those in the catalog."""
     enabled_providers: tuple[str, ...] | None = None
@@ -769,7 +772,7 @@ class Config(Section, frozen=True):
     presets: dict[str, Preset] = {}
     """Named routings of the whole team."""
     subagent_depth: Annotated[int, Meta(ge=0, le=8)] = 1
-    """How many times work may be handed down."""
+    """How deep delegation may nest. With 1, a child cannot delegate."""
     workflows: dict[str, Workflow] = {}
     """Fixed graphs of delegated steps."""
     councils: dict[str, Council] = {}
@@ -781,7 +784,7 @@ class Config(Section, frozen=True):
     worktree: WorktreeConfig = WorktreeConfig()
     """The worktrees that --worktree makes."""
     quota: QuotaConfig = QuotaConfig()
-    """Waiting for a spent quota."""
+    """How long Zuno waits for a spent quota to reset."""
     mcp: dict[str, McpServer] = {}
     """MCP servers, by name."""
     lsp: bool | dict[str, LanguageServer] = False
@@ -797,7 +800,7 @@ class Config(Section, frozen=True):
     driver: str | None = None
     """A plugin's driver, which runs every turn in place of the default loop."""
     watcher: Watcher = Watcher()
-    """The file watcher."""
+    """Which changed files language servers are told of."""
     webfetch: WebFetchConfig = WebFetchConfig()
     """What the webfetch tool may reach."""
     web_search: WebSearchConfig = WebSearchConfig()
@@ -805,7 +808,7 @@ class Config(Section, frozen=True):
     memory: bool | MemoryConfig = True
     """Short notes that every session sees; false turns them off."""
     learning: LearningConfig = LearningConfig()
-    """Experiences drawn from sessions, and Skills drafted from them."""
+    """Experiences extracted from sessions, and Skills drafted from them."""
     snapshot: bool = True
     """Keep snapshots of the files that turns change, for undo."""
     attachment: AttachmentConfig = AttachmentConfig()
@@ -821,7 +824,7 @@ class Config(Section, frozen=True):
     continuity: bool | Continuity = False
     """true gives agents the history and notes tools, to find again what a compaction dropped."""
     goal: GoalConfig = GoalConfig()
-    """How far a Goal goes on by itself."""
+    """When a Goal pauses, and how it retries."""
     instructions: tuple[str, ...] = ()
     """Instruction files besides AGENTS.md: paths, glob patterns or URLs."""
     skills: SkillsConfig = SkillsConfig()
@@ -837,7 +840,7 @@ class Config(Section, frozen=True):
     tools: dict[str, bool] = {}
     """Set a tool's name to false to hide that tool from every agent."""
     tool_output: ToolOutput = ToolOutput()
-    """Longer output is saved, and the model gets its head, its tail and the path."""
+    """Limits on a tool's result. Longer output is saved, and the model gets its head, its tail and the path."""
     server: ServerConfig = ServerConfig()
     """Where `zuno serve` listens."""
     tracing: TracingConfig = TracingConfig()

@@ -23,17 +23,17 @@ class TuiSettings(Section, frozen=True):
     theme: str = "system"
     """"system" suits the colours to your terminal's background. Also "dark", "light", "ansi" and those in /theme."""
     keybinds: dict[str, str] = field(default_factory=dict)
-    """From an action, or a command without its slash, to keys with commas. A plain letter can only follow <leader>."""
+    """Maps an action, or a command without its slash, to comma-separated keys. A plain letter must follow <leader>."""
     leader_timeout: Annotated[int, Meta(ge=100, le=60_000)] = 5000
     """How long the leader key waits for the next key, in milliseconds."""
     mouse: bool = True
     """false leaves selection and the wheel to the terminal."""
     diff_style: Literal["auto", "stacked", "split"] = "auto"
-    """"auto" shows a diff side by side from 150 columns, and in /diff where the diff has 130."""
+    """"auto" shows a diff side by side if the terminal is wide enough."""
     scroll_speed: Annotated[int, Meta(ge=1, le=50)] = 3
     """How many lines one notch of the wheel scrolls."""
     attention: bool = True
-    """Set the title, and notify you when an agent waits or has ended while the terminal is not in front."""
+    """Set the title, and notify you of a request or a turn's end while the terminal is not in focus."""
 
 
 def tui_files(paths: Paths, env: Mapping[str, str]) -> list[Path]:

@@ -234,7 +234,7 @@ class Catalog:
             reasoning=_or_default(own.reasoning, listed.reasoning),
             tool_call=_or_default(own.tool_call, True),
             temperature=_or_default(own.temperature, listed.temperature),
-            modalities=_or_default(own.modalities.input, listed.modalities),
+            modalities=_input_modalities(own, listed),
             interleaved_field=own.interleaved.field if own.interleaved else listed.interleaved_field,
             variants=own.variants,
             options={key: value for key, value in options.items() if key not in ("apiKey", "baseURL")},
@@ -351,6 +351,15 @@ def _listing(kind: str, name: str) -> Listing | None:
         return catalog_data.listing(kind, name)
     listed = catalog_data.listing("openai", name)
     return listed and replace(listed, prices=_FREE.prices, transport=None, surface=None)
+
+
+def _input_modalities(own: ModelConfig, listed: Listing) -> tuple[str, ...]:
+    """Return what a model takes: as configured, or else as listed and changed by its `attachment` switch."""
+    if own.modalities.input is not None:
+        return own.modalities.input
+    if own.attachment is None:
+        return listed.modalities
+    return tuple(dict.fromkeys((*listed.modalities, "image"))) if own.attachment else ("text",)
 
 
 def _has_key(endpoint: Endpoint) -> bool:

@@ -17,7 +17,7 @@ from zuno.host.host import Host
 @budget_option()
 @permission_options()
 async def acp(flags: HostFlags, *, check: bool, login: bool) -> None:
-    """Be an agent in an editor, over the Agent Client Protocol."""
+    """Run as an editor's agent, over the Agent Client Protocol."""
     if login:
         await log_in_at_terminal(flags.options().settings())
     if check or login:

@@ -18,12 +18,12 @@ from zuno.host.views.explain import member_route
 
 @click.group(cls=Group)
 def council() -> None:
-    """List councils, and put a question to one."""
+    """List Councils, and put a question to one."""
 
 
 @council.command("list")
 async def list_councils(flags: HostFlags) -> None:
-    """List the councils, with each seat's route."""
+    """List the Councils, with each seat's route."""
     async with Host.open(flags.options()) as host:
         try:
             resolved = host.resolve()
@@ -53,7 +53,7 @@ async def run(
     show_reasoning: bool,
     output_format: str,
 ) -> int:
-    """Put a question to a council, with no orchestrator turn."""
+    """Put a question to a Council, with no orchestrator turn."""
     draft = compose(message, files)
     client = Headless(flags, output_format, show_reasoning=show_reasoning)
     return await run_directly(flags, client, "council", name, draft, Overrides(agent, preset, model))

@@ -23,10 +23,10 @@ def debug() -> None:
 @debug.command()
 @click.argument("name")
 @click.option("--preset", metavar="NAME", help="route the team by this preset")
-@click.option("--delegated", is_flag=True, help="as a child, though it can be a root")
+@click.option("--delegated", is_flag=True, help="explain it as a child, even if it can lead a session")
 @format_option("text")
 async def agent(flags: HostFlags, *, name: str, preset: str | None, delegated: bool, output_format: str) -> None:
-    """Explain an agent's model, tools, delegates and bounds."""
+    """Explain an agent's model, tools, delegates and limits."""
     async with Host.open(flags.options()) as host:
         await explain.refresh_tools(host)
         resolved = await explain.resolve_agent(host, name, preset, delegated=delegated)
@@ -57,7 +57,7 @@ async def config(flags: HostFlags, *, output_format: str) -> None:
     help="try this sandbox mode",
 )
 @click.option("--network", cls=HostOption, type=click.Choice(["deny", "allow"]), help="try this network setting")
-@click.option("--check", is_flag=True, help="try each guarantee")
+@click.option("--check", is_flag=True, help="test that each of the sandbox's guarantees holds")
 @format_option("text")
 async def sandbox(flags: HostFlags, *, check: bool, output_format: str) -> int:
     """Show which sandbox works on this machine."""
@@ -68,7 +68,7 @@ async def sandbox(flags: HostFlags, *, check: bool, output_format: str) -> int:
 
 
 @debug.command()
-@click.option("--session", metavar="ID", help="by default the latest")
+@click.option("--session", metavar="ID", help="the session; by default, the latest")
 @click.option("--step", type=int, metavar="N", help="the session's nth request; by default the last")
 @click.option("--show-sensitive", is_flag=True, help="print the text that the model saw")
 @format_option("text")

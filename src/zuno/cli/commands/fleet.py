@@ -46,7 +46,7 @@ _work_options = together(
         "--lost-after",
         type=click.IntRange(3, 86400),
         metavar="SECONDS",
-        help="on a cluster, take a worker for lost after this much silence (default: 30)",
+        help="on a cluster, treat a worker as lost after this much silence (default: 30)",
     ),
     _results_option,
     _server_options(),

@@ -18,7 +18,9 @@ from zuno.host.actions import goals
 from zuno.host.actions.access import SessionAccess
 from zuno.host.host import Host
 
-session_option = click.option("-s", "--session", metavar="ID", help="by default, the latest here that has a Goal")
+session_option = click.option(
+    "-s", "--session", metavar="ID", help="the session; by default, this project's latest with a Goal"
+)
 
 
 @click.group(cls=Group)
@@ -71,14 +73,14 @@ async def resume(flags: HostFlags, *, session: str | None, show_reasoning: bool,
 @click.argument("objective")
 @session_option
 async def edit(flags: HostFlags, *, objective: str, session: str | None) -> None:
-    """Change the objective. Its criteria must then be shown anew."""
+    """Change the objective. Its criteria must then be proved again."""
     async with goals.opened(flags.options(), session) as found:
         await found.edit(objective)
         say(found.describe())
 
 
 @goal.command()
-@click.argument("criterion", help="such as c2")
+@click.argument("criterion", help="a criterion's id, such as c2")
 @click.argument("reason", required=False)
 @session_option
 async def waive(flags: HostFlags, *, criterion: str, reason: str | None, session: str | None) -> None:

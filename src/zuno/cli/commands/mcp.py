@@ -97,7 +97,7 @@ async def remove_server(flags: HostFlags, *, name: str) -> None:
 @mcp.command("list")
 @format_option("table")
 async def list_servers(flags: HostFlags, *, output_format: str) -> None:
-    """Start each server, and show how it fares."""
+    """Start each server, and show its state."""
     settings = flags.options().settings()
     async with _running(settings, enabled_names(settings)) as servers:
         await asyncio.gather(*(server.prepare() for server in servers.values()))  # each server owns its task

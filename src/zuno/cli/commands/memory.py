@@ -27,9 +27,11 @@ def group_of(group_name: str, commands: dict[str, Command], summary: str) -> Gro
         if command.usage:
             function = click.argument("words", nargs=-1, metavar=command.usage)(function)
         if name in SCOPED:
-            function = click.option("--global", "is_global", is_flag=True, help="for every project")(function)
+            function = click.option("--global", "is_global", is_flag=True, help="save it for every project")(function)
         if name in ABOUT_A_SESSION:
-            function = click.option("-s", "--session", metavar="ID", help="by default, the latest")(function)
+            function = click.option("-s", "--session", metavar="ID", help="the session; by default, the latest")(
+                function
+            )
         if name in BUDGETED:
             function = budget_option("the most that it may cost")(function)
         group.command(name, help=command.run.__doc__)(function)

@@ -22,8 +22,8 @@ MAX_CATALOG_BYTES = 64 << 20
 
 
 @click.command(cls=Command)
-@click.argument("provider", required=False, help="only this provider's, whether or not it has a key")
-@click.option("--verbose", is_flag=True, help="with limits, prices and capabilities")
+@click.argument("provider", required=False, help="list only this provider's models, whether or not it has a key")
+@click.option("--verbose", is_flag=True, help="also show limits, prices and capabilities")
 @click.option("--refresh", is_flag=True, help="first fetch the latest catalog from models.dev")
 async def models(flags: HostFlags, *, provider: str | None, verbose: bool, refresh: bool) -> None:
     """List the models that can be used."""

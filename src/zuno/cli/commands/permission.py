@@ -51,8 +51,8 @@ def _why_ignored(grant: Grant) -> str:
 
 
 @permission.command()
-@click.argument("key", required=False, help="such as shell or edit")
-@click.argument("pattern", required=False, help="as listed; by default all under the key")
+@click.argument("key", required=False, help="a permission key, such as shell or edit")
+@click.argument("pattern", required=False, help="a pattern as it is listed; by default, all of the key's")
 @click.option("--all", "everything", is_flag=True, help="every saved approval of this project")
 async def revoke(flags: HostFlags, *, key: str | None, pattern: str | None, everything: bool) -> None:
     """Withdraw saved approvals. Running agents ask again from their next call."""

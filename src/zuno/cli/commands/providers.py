@@ -25,7 +25,7 @@ def providers() -> None:
 
 
 @providers.command("list")
-@click.option("--all", "everything", is_flag=True, help="also those with no credential")
+@click.option("--all", "everything", is_flag=True, help="include those with no credential")
 @format_option("table")
 async def list_providers(flags: HostFlags, *, everything: bool, output_format: str) -> None:
     """List the providers that are set up, and where each one's credential comes from."""
@@ -56,7 +56,9 @@ async def methods(flags: HostFlags, *, provider: str) -> None:
 @providers.command()
 @click.argument("provider", required=False)
 @click.option(
-    "--method", type=click.Choice(list(logins.METHODS)), help="by default the provider's first; with a pipe, key"
+    "--method",
+    type=click.Choice(list(logins.METHODS)),
+    help="how to log in; by default the provider's first way, or key if input is piped",
 )
 async def login(flags: HostFlags, *, provider: str | None, method: str | None) -> None:
     """Store an API key, or log in with OAuth."""

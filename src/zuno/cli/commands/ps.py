@@ -13,7 +13,7 @@ from zuno.host.views.standing import Standing, Standings
 @click.command(cls=Command)
 @format_option("table")
 async def ps(flags: HostFlags, *, output_format: str) -> None:
-    """List what works, waits or has died in all projects, and the detached work that ended in the last day."""
+    """List every project's working, waiting and crashed sessions, and the last day's detached work."""
     async with Records.open(flags.options()) as records:
         standings = Standings(records).current()
     if output_format == "json":

@@ -15,7 +15,7 @@ from zuno.host.actions.replay import replay as replay_session
 
 
 @click.command(cls=Command)
-@click.argument("session", required=False, help="by default, this project's latest")
+@click.argument("session", required=False, help="the session; by default, the latest")
 @click.option("--run-tools", is_flag=True, help="really run the tools, here, and compare results")
 @auto_option()
 @format_option("text")

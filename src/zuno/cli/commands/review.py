@@ -23,7 +23,7 @@ HAS_FINDINGS = 6  # the exit code; the lower ones say how any run ended
     cls=Command, streams_json=True, exclusive=[("resume", "base"), ("resume", "model"), ("resume", "preset")]
 )
 @click.argument(
-    "base", required=False, help="a branch or commit; HEAD for what is uncommitted; else the default branch"
+    "base", required=False, help="a branch or commit, or HEAD for uncommitted changes; by default, the default branch"
 )
 @click.argument("paths", metavar="[PATH]...", nargs=-1, help="review only these files and folders")
 @click.option(

@@ -38,11 +38,13 @@ NO_MESSAGE = 'There is no message. Try: zuno run "fix the failing test"'
 
 
 @click.command(cls=Command, streams_json=True, exclusive=[("latest", "session"), ("variant", "thinking")])
-@click.argument("message", nargs=-1, help="piped input is the message, or is added to it; a last - waits for it")
+@click.argument(
+    "message", nargs=-1, help="piped input is the message, or is added to it; a final - waits for that input"
+)
 @continue_options()
 @click.option("--variant", metavar="NAME", help="a variant of the model, or a reasoning level from off to max")
-@click.option("--thinking", is_flag=True, help="reason at high, or as near as the model goes")
-@click.option("--title", help="name the session, which saves the request for a title")
+@click.option("--thinking", is_flag=True, help="use the reasoning level high, or the nearest that the model has")
+@click.option("--title", help="name the session, so that no model is asked for a title")
 @click.option("--command", metavar="NAME", help="run a command or Skill on the message")
 @click.option("--output-schema", metavar="FILE", help="print only JSON that matches this schema, or fail")
 @click.option("--goal", "is_goal", is_flag=True, help="make the message a Goal: go on until commands prove it done")

@@ -22,11 +22,15 @@ PASSWORD = "ZUNO_SERVER_PASSWORD"
 
 @click.command(cls=Command)
 @click.option(
-    "--hostname", metavar="ADDRESS", help=f"127.0.0.1 by default; any but a loopback address needs {PASSWORD}"
+    "--hostname", metavar="ADDRESS", help=f"listen here, not on 127.0.0.1; any but a loopback address needs {PASSWORD}"
 )
-@click.option("--port", type=click.IntRange(0, 65535), metavar="PORT", help="by default any that is free")
-@click.option("--allow-host", multiple=True, metavar="NAME", help="one more name by which it may be called")
-@click.option("--single-project", is_flag=True, help="offer no other project's sessions")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), metavar="PORT", help="the port to listen on; by default, any free one"
+)
+@click.option(
+    "--allow-host", multiple=True, metavar="NAME", help="another host name by which it is reached, such as a proxy's"
+)
+@click.option("--single-project", is_flag=True, help="serve only this project's sessions")
 @permission_options()
 async def serve(
     flags: HostFlags, *, hostname: str | None, port: int | None, allow_host: Sequence[str], single_project: bool

@@ -20,9 +20,11 @@ from zuno.host.records import Records, Session
 from zuno.host.views.inspection import Branch, inspect_tree
 from zuno.host.wire.shapes import branch_fields, session_fields, usage_fields
 
-latest_by_default = click.argument("session_id", metavar="[ID]", required=False, help="by default the latest")
-all_projects_option = click.option("--all-projects", is_flag=True, help="those of every project")
-project_option = click.option("--project", metavar="PATH", help="those of this project")
+latest_by_default = click.argument(
+    "session_id", metavar="[ID]", required=False, help="the session; by default, the latest"
+)
+all_projects_option = click.option("--all-projects", is_flag=True, help="include every project's sessions")
+project_option = click.option("--project", metavar="PATH", help="use the project at this path")
 
 
 @click.group(cls=Group)
@@ -119,7 +121,13 @@ async def delete(flags: HostFlags, *, session_id: str, keep_experiences: bool, f
 
 
 @session.command(exclusive=[("all_projects", "project"), ("archives", "deletes")])
-@click.option("--older-than", type=days, required=True, metavar="DAYS", help="unused for this long")
+@click.option(
+    "--older-than",
+    type=days,
+    required=True,
+    metavar="DAYS",
+    help="choose the sessions that have been unused for this long",
+)
 @all_projects_option
 @project_option
 @click.option("--archive", "archives", is_flag=True, help="hide them from lists")

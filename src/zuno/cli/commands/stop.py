@@ -14,7 +14,7 @@ from zuno.host.views.standing import Standings
 @click.command(cls=Command)
 @click.argument("session_id", metavar="ID")
 async def stop(flags: HostFlags, *, session_id: str) -> None:
-    """End a session's turn, jobs and background commands. One that died is taken off the list."""
+    """End a session's turn, jobs and background commands. A crashed one is removed from `zuno ps`."""
     async with Records.open(flags.options()) as records:
         root = records.session(records.session(session_id).root)
         if await stop_elsewhere(records, root.id, jobs=True):

@@ -41,7 +41,9 @@ async def show(flags: HostFlags, *, work_id: str) -> None:
 @work.command()
 @click.argument("work_id", metavar="ID")
 @click.option("--markers", is_flag=True, help="write conflict markers where lines overlap")
-@click.option("--anyway", is_flag=True, help="even if it was done on another branch, or restores earlier versions")
+@click.option(
+    "--anyway", is_flag=True, help="merge even if it was done on another branch, or restores earlier versions"
+)
 async def apply(flags: HostFlags, *, work_id: str, markers: bool, anyway: bool) -> None:
     """Merge the work into the project's files, and remove its tree. A conflict changes nothing."""
     kept_work = await _kept_work(flags)

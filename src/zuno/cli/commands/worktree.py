@@ -29,7 +29,7 @@ async def list_worktrees(flags: HostFlags, *, output_format: str) -> None:
 
 @worktree.command()
 @click.argument("name")
-@click.option("--force", is_flag=True, help="even if work that is on no branch is lost")
+@click.option("--force", is_flag=True, help="remove it even if work that is on no branch is lost")
 async def remove(flags: HostFlags, *, name: str, force: bool) -> None:
     """Delete a worktree's files, and its branch if that is merged."""
     if await NamedWorktrees(flags.options()).remove(name, force=force):

@@ -169,7 +169,7 @@ async def promote_pattern(commands: MemoryCommands, topic: str) -> CommandOutput
 
 
 async def reject_pattern(commands: MemoryCommands, topic: str) -> CommandOutput:
-    """Have no Skill drafted from a pattern unless you ask."""
+    """Stop Skills from being drafted from a pattern automatically."""
     if topic not in (topics := [one.topic for one in commands.experiences.patterns(commands.project)]):
         raise NotFound(f'There is no pattern "{topic}". {choices(topic, topics)}')
     async with commands._store.transaction():
