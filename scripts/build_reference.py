@@ -209,7 +209,7 @@ def top_level_blocks(context: click.Context, shared: Sequence[Row]) -> Iterator[
 
 def commands_page() -> Iterator[str]:
     """Yield the paragraphs of commands.md."""
-    root = click.Context(zuno, info_name="zuno")
+    root = click.Context(zuno, info_name="zuno", **zuno.context_settings)
     commands = {name: zuno.get_command(root, name) for name in COMMANDS}
     first_names = {command: name for name, command in reversed(commands.items())}  # an alias comes later
     tops = [click.Context(command, root, name) for name, command in commands.items() if first_names[command] == name]
