@@ -63,7 +63,8 @@ class Confinement(Struct, frozen=True):
     def require(self, settings: Settings, root: str) -> None:
         """Raise `Conflict` if work under these settings would have more authority."""
         if missing := self._required_missing_from(settings):
-            named = ", ".join(f"{key} from {self.required[key]}" for key in missing)
+            sources = dict.fromkeys(self.required[key] for key in missing)
+            named = f"{', '.join(missing)} from {' and '.join(sources)}"
             raise Conflict(
                 f"This session was detached with {named}, and does not go on with less. Set ZUNO_CONFIG, "
                 f"ZUNO_CONFIG_DIR or ZUNO_CONFIG_CONTENT as it was then, and use: zuno attach {root}"
