@@ -293,7 +293,27 @@ async def test_the_token_budget_holds_for_children_and_ends_the_goal(project):
 async def test_the_sessions_budget_only_pauses_the_goal(project):
     project.config["budget"] = {"tokens": 20_000}
     goal, _ = await pursue(project, Answer("Costly.", usage=(19_000, 10)))
-    assert goal.standing == "paused (turn budget)"
+    assert (goal.reason, goal.standing) == ("turn_budget", "paused (limit reached)")
+
+
+@pytest.mark.parametrize(
+    ("stop", "exit_code"),
+    [(Answer("Costly.", usage=(19_000, 10)), 3), (Answer("No.", status=401), 4), (Answer("No.", status=402), 4)],
+)
+def test_a_message_resumes_a_goal_that_lacked_budget_a_key_or_credit(project, stop, exit_code):
+    project.config["budget"] = {"tokens": 20_000}
+    project.script("root", stop, "Done, I think.", write("done.txt"), "Done.")
+    project.zuno("run", "Make done.txt", "--check", CHECK, status=exit_code)
+    project.config["budget"] = {"tokens": 200_000}
+    progress = project.zuno("run", "-c", "go on").stderr
+    assert progress.index("check failed") < progress.index("The Goal is complete")
+
+
+async def test_a_message_leaves_a_blocked_goal_stopped_and_says_so(project):
+    goal, _ = await pursue(project, "Hm.", "Hm.", "Hm.", "It is stuck.")
+    run = await project.run(session=goal.session)
+    assert "The Goal is still blocked" in run.notices
+    assert len(project.sent("root")) == 4
 
 
 async def test_queued_input_goes_before_the_goals_own_turn(project):

@@ -61,7 +61,8 @@ class TextView:
         if summary.changes:
             parts.insert(2, f"changed {summary.changes}")
         if result.goal and result.goal["status"] in ("active", "paused", "blocked", "usage_limited"):
-            parts.append("to go on: zuno goal resume")
+            higher_budget = ", with a higher budget" if result.status == "budget_spent" else ""
+            parts.append(f"to go on: zuno goal resume{higher_budget}")
         self._board.close()
         self._board.log(
             result.status.replace("_", " "), " · ".join(parts), "quiet" if result.status == "completed" else "error"

@@ -107,7 +107,7 @@ class UserCommand(Record, frozen=True):
 
 _TURN_CONFIG_CODES = frozenset(
     {"route_unavailable", "route_default", "route_variant", "route_reasoning", "no_vision_route"}
-    | {"lean_prompt", "plan", "access"}
+    | {"lean_prompt", "plan", "access", "stopped_goal"}
 )
 
 

@@ -100,6 +100,15 @@ class Goal(Record, frozen=True, kw_only=True):
         return self.status in ("budget_limited", "complete", "cancelled")
 
     @property
+    def resumes_with_a_message(self) -> bool:
+        """Whether it stopped for want of something that the user supplies, so that their next message resumes it.
+
+        A stop that the user chose, or one that needs a look at what happened, holds until they resume it by name.
+        """
+        wants = ("human_input", "turn_budget", "permission", "authentication")
+        return self.status == "usage_limited" or self.reason in wants
+
+    @property
     def budget_limits(self) -> tuple[BudgetLimit, ...]:
         """The limit that its token budget sets, while it is active.
 
@@ -112,7 +121,11 @@ class Goal(Record, frozen=True, kw_only=True):
     @property
     def standing(self) -> str:
         """Its status in words, such as "paused (plan mode)"."""
-        return self.status.replace("_", " ") + (f" ({self.reason.replace('_', ' ')})" if self.reason else "")
+        status = self.status.replace("_", " ")
+        if not self.reason:
+            return status
+        reason = "limit reached" if self.reason == "turn_budget" else self.reason  # of turns, dollars or tokens
+        return f"{status} ({reason.replace('_', ' ')})"
 
     def terms(self) -> str:
         """Return the objective and the criteria, one to a line."""

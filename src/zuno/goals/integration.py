@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
+from zuno.core.events import Notice
 from zuno.engine.budget import BudgetLimit
 from zuno.goals.goal import PLAN_MODE, GoalStore, Pause
 from zuno.integrations.base import Contribution, Integration, IntegrationContext, TurnInfo
@@ -12,6 +13,8 @@ from zuno.tools.registry import names_in
 
 if TYPE_CHECKING:
     from zuno.goals.goal_loop import GoalLoop
+
+HOW_TO_RESUME = "/goal resume or `zuno goal resume` continues it."
 
 
 class Goals(Integration):
@@ -67,20 +70,29 @@ class Goals(Integration):
                 if goal := self.goal_store.active(root):
                     self.goal_store.move(goal, "paused", detail, reason)
 
-    async def lift(self, root: str, reason: Pause) -> None:
-        """Make the session's Goal active again, if it was paused for this reason."""
-        if self.goal_store.has_record(root):
-            async with self.context.store.transaction():
-                goal = self.goal_store.get(root)
-                if goal and goal.reason == reason:
-                    self.goal_store.move(goal, "active")
+    async def before_message(self, session: Session) -> None:
+        """Resume the session's Goal if the user's message is what it waits for. If it stays stopped, say so."""
+        if not self.goal_store.has_record(session.id):
+            return
+        async with self.context.store.transaction():
+            goal = self.goal_store.get(session.id)
+            if not goal or goal.is_finished or goal.status == "active" or goal.reason == "plan_mode":
+                return
+            if goal.resumes_with_a_message:
+                self.goal_store.move(goal, "active")
+            else:
+                detail = f"The Goal is still {goal.standing}, so its checks do not run. {HOW_TO_RESUME}"
+                self.context.store.log.append(session, Notice("warning", "stopped_goal", detail))
 
     async def follow_agent(self, root: str, agent: str) -> None:
         """Pause the session's Goal when it changes to the plan agent, and take it up again when it changes back."""
         if agent == "plan":
             await self.pause(root, "plan_mode", PLAN_MODE)
-        else:
-            await self.lift(root, "plan_mode")
+        elif self.goal_store.has_record(root):
+            async with self.context.store.transaction():
+                goal = self.goal_store.get(root)
+                if goal and goal.reason == "plan_mode":
+                    self.goal_store.move(goal, "active")
 
     def _load_loop(self) -> "GoalLoop":
         if self._loop is None:

@@ -64,7 +64,7 @@ def _verdict(
     if ended.status != "completed" and not _hit_output_limit(ended, last_reply):
         return _after_failure(goal_store, goal, ended, last_reply, config.retry)
     if not checks_pass and (denied := _final_denial(events)):
-        detail = f"{denied.name} {headline(denied.title)} was not allowed. Allow it or say what to do, and resume."
+        detail = f"{denied.name} {headline(denied.title)} was not allowed. Allow it and resume, or say what to do."
         return goal_store.move(goal, "paused", detail, "permission")
     return _after_work(goal_store, goal, events, files, config)
 
@@ -142,7 +142,7 @@ def _after_failure(
                 f"It has used {goal_store.tokens(goal)} of {goal.token_budget} tokens, too many for another request."
             )
             return goal_store.move(goal, "budget_limited", detail)
-        return goal_store.move(goal, "paused", ended.error, "turn_budget")
+        return goal_store.move(goal, "paused", "Raise the budget, and then send a message or resume.", "turn_budget")
     if ended.fault is Fault.AUTH:
         return goal_store.move(goal, "paused", ended.error, "authentication")
     if ended.fault is Fault.QUOTA:

@@ -163,7 +163,7 @@ class Operations:
         await self._runtime.subagents.address(session, task, JobOrigin("quiet"), None)
 
     async def _submit_to_root(self, session: Session, message: UserMessage, delivery: Delivery) -> None:
-        await self._goals.lift(session.id, "human_input")
+        await self._goals.before_message(session)
         async with self._store.transaction():
             self._store.inbox.add(session.id, message, delivery)
             if not session.title:
