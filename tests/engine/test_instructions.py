@@ -8,6 +8,7 @@ from support.project import read, said, task
 from zuno.core.errors import ConfigError
 from zuno.core.events import TurnEnded
 from zuno.engine import instructions
+from zuno.engine.instruction_files import folder_sources
 
 
 async def test_instructions_run_from_the_general_to_the_specific_and_reach_children(project, home):
@@ -30,6 +31,27 @@ async def test_instructions_run_from_the_general_to_the_specific_and_reach_child
         assert places == sorted(places)
         assert "SHADOWED" not in system
         assert "STILL-READ" in system
+
+
+@pytest.mark.parametrize(
+    ("agents", "claude", "is_warned"),
+    [
+        ("See CLAUDE.md.", "Use tabs.", True),
+        ("Write `@CLAUDE.md` to import it.", "Use tabs.", True),
+        ("@docs/CLAUDE.md", "Use tabs.", True),
+        ("Be brief.", "Keep AGENTS.md current. " + "Use tabs. " * 30, True),
+        ("Also follow @./CLAUDE.md.", "Use tabs.", False),
+        ("Be brief.", "@AGENTS.md Use tabs.", False),
+        ("Be brief.", "See AGENTS.md.", False),
+        ("Be brief. Use tabs.", "Use tabs.", False),
+    ],
+)
+def test_a_claude_md_whose_text_is_lost_is_warned_of(tmp_path, agents, claude, is_warned):
+    (tmp_path / "AGENTS.md").write_text(agents)
+    (tmp_path / "CLAUDE.md").write_text(claude)
+    warnings = []
+    folder_sources(tmp_path, tmp_path, warnings.append)
+    assert bool(warnings) == is_warned
 
 
 async def test_reading_a_file_brings_the_instructions_above_it_once(project):

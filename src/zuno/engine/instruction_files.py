@@ -26,6 +26,8 @@ MAX_BYTES = 256 * 1024
 MAX_IMPORTED_BYTES = 512 * 1024
 MAX_HOPS = 4  # of imports within imports, as in Claude Code
 MAX_RULES = 1000  # files and folders in one `.claude/rules`
+MAX_POINTER_CHARS = 200  # of a `CLAUDE.md` that is taken to say no more than "see AGENTS.md"
+_PUNCTUATION = ".,;:!?)*"  # which may follow an import in a sentence
 
 # Code and comments are matched only so that they are passed over. A fence that is never closed runs to the end.
 _IMPORT = LazyPattern(
@@ -99,10 +101,21 @@ def _shared_sources(folder: Path, warn: Warn) -> list[Source]:
         agents_text, claude_text = _read(agents), _read(claude)
         if re.search(r"@(?:\./)?AGENTS\.md", claude_text):
             return [Source(agents), Source(claude, is_optional=True)]
-        is_accounted_for = claude_text in agents_text or agents.name in claude_text or claude.name in agents_text
-        if not is_accounted_for:
+        is_pointer = agents.name in claude_text and len(claude_text) <= MAX_POINTER_CHARS
+        if not (is_pointer or claude_text in agents_text or _names_as_import(agents_text, claude.name)):
             warn(f"{claude} is not read, since AGENTS.md is beside it. To have both, add @CLAUDE.md to AGENTS.md.")
     return [Source(agents)]
+
+
+def _import_words(text: str) -> list[str]:
+    """Return each word of a text that is written as an import, once, without its `@`."""
+    words = (match["path"] for match in _IMPORT.compiled.finditer(text)) if "@" in text else ()
+    return list(dict.fromkeys(filter(None, words)))
+
+
+def _names_as_import(text: str, name: str) -> bool:
+    """Return whether a text imports the file of this name beside it. A mention, or an import in code, is none."""
+    return any(os.path.normpath(word.rstrip(_PUNCTUATION)) == name for word in _import_words(text))
 
 
 def _rules(claude_folder: Path) -> list[Path]:
@@ -219,10 +232,9 @@ class Reader:
 
     def _imports(self, file: Path, text: str, warn: Warn) -> Iterator[Path]:
         """Yield the files that a text imports. A word such as `@types/node`, which names none, is only a word."""
-        words = (match["path"] for match in _IMPORT.compiled.finditer(text)) if "@" in text else ()
-        for word in dict.fromkeys(filter(None, words)):
+        for word in _import_words(text):
             written = expand_home(word.replace("\\ ", " "), self._settings.paths.home)
-            unpunctuated = written.rstrip(".,;:!?)*")
+            unpunctuated = written.rstrip(_PUNCTUATION)
             folders = (file.parent, file.resolve().parent)  # a linked file's imports may be meant from either
             places = (os.path.normpath(folder / name) for folder in folders for name in (written, unpunctuated))
             if found := next(filter(os.path.isfile, places), None):
