@@ -76,6 +76,18 @@ async def test_any_layout_of_repository_looks_the_same_from_the_tree(project, la
     assert {path.read_text() for path in project.root.rglob("notes.txt")} == {"the answer is 42\n"}
 
 
+@pytest.mark.parametrize("rules", [".gitignore", ".git/info/exclude"])
+async def test_generated_sources_are_copied_and_are_not_the_childs_work(project, rules):
+    project.write(rules, "_version.py\n.env\nbuild/\n")
+    for name in ("pkg/__init__.py", "pkg/_version.py", "pkg/.env", "build/out.py"):
+        project.write(name, "")
+    project.script("fixer", shell("ls -A pkg; ls; touch new.txt"), "report")
+    run = await project.run()
+    assert sorted(results(project)[0].split()) == ["__init__.py", "_version.py", "notes.txt", "pkg"]
+    assert "_version" not in run.results[0].text
+    assert (project.root / "new.txt").exists()
+
+
 async def test_what_has_become_ignored_is_not_copied(project):
     project.script("root", shell("touch settings.local"), write(".gitignore", "*.local"), task("fixer"), "done")
     project.script("fixer", shell("ls"), "report")

@@ -13,7 +13,7 @@ from msgspec import structs
 
 from zuno.changes.snapshots import dependencies
 from zuno.changes.worktrees import lfs
-from zuno.changes.worktrees.preparing import copy_guidance
+from zuno.changes.worktrees.preparing import copy_ignored
 from zuno.config.layers import brought_layers, foreign_settings
 from zuno.config.paths import NamedWorktree
 from zuno.config.settings import Settings
@@ -76,7 +76,7 @@ class Checkout:
         ignored = await _ignored(self._origin)
         copied = [name for name in _configuration(origin) if self._copy(name, replaces=replaces)]
         folders = [folder.relative_to(self._origin) for folder in origin.paths.project_folders]
-        copy_guidance(self._origin, self.root, ignored, folders)
+        copy_ignored(self._origin, self.root, ignored, folders)
         found = (
             [] if origin.config.worktree.setup else dependencies.find(self._origin, ignored, self._origin, origin.env)
         )

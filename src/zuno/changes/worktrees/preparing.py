@@ -3,7 +3,9 @@
 import os
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
+from stat import S_ISREG
 
 from zuno.changes.snapshots import dependencies
 from zuno.changes.snapshots.copying import check_size, copy_files, copy_repository
@@ -18,6 +20,9 @@ from zuno.engine.instruction_files import NAMES
 
 _SKILL_FOLDERS = (*EXTERNAL_SKILL_FOLDERS, *(f".zuno/{name}" for name in OWN_SKILL_FOLDERS))
 _GUIDANCE = (*_SKILL_FOLDERS, ".claude/CLAUDE.md", ".claude/rules")
+_SOURCE_SUFFIXES = (".py", ".pyi", ".go", ".rs", ".ts", ".tsx", ".js", ".dart", ".java", ".kt", ".swift", ".c", ".h")
+MAX_GENERATED_FILES = 500
+MAX_GENERATED_BYTES = 4 << 20  # of one file
 
 
 async def prepare(
@@ -50,7 +55,7 @@ async def prepare(
     ignored = list(map(os.fsdecode, listed))
     folders = [folder.relative_to(paths.worktree) for folder in paths.project_folders]
     (worktree.root / folders[-1]).mkdir(parents=True, exist_ok=True)
-    copy_guidance(source, worktree.root, ignored, folders)
+    copy_ignored(source, worktree.root, ignored, folders)
 
     lent = dependencies.find(source, [*ignored, *inherited.linked], paths.worktree, env) if lend else []
     lent = [name for name in lent if not os.path.lexists(worktree.root / name)]
@@ -77,10 +82,11 @@ async def prepare(
     )
 
 
-def copy_guidance(source: Path, target: Path, ignored: list[str], folders: list[Path]) -> None:
-    """Copy the instructions and Skills that Git ignores, since they apply to the child all the same."""
+def copy_ignored(source: Path, target: Path, ignored: list[str], folders: list[Path]) -> None:
+    """Copy what a child needs although Git ignores it: instructions, Skills and generated source files."""
     instructions = (Path(name) for name in ignored if os.path.basename(name) in NAMES)
-    for name in (*instructions, *(folder / name for folder in folders for name in _GUIDANCE)):
+    guidance = (folder / name for folder in folders for name in _GUIDANCE)
+    for name in (*instructions, *guidance, *_generated_sources(source, ignored)):
         original, copy = source / name, target / name
         if original.exists() and original.parent.resolve() == original.parent and not os.path.lexists(copy):
             copy.parent.mkdir(parents=True, exist_ok=True)
@@ -88,3 +94,20 @@ def copy_guidance(source: Path, target: Path, ignored: list[str], folders: list[
                 shutil.copy2(original, copy, follow_symlinks=False)
             elif original.is_dir():
                 shutil.copytree(original, copy, symlinks=True)
+
+
+def _generated_sources(source: Path, ignored: list[str]) -> list[Path]:
+    """Return the ignored source files that lie among the project's own, such as `_version.py` or `api.pb.go`.
+
+    Without them the copy's code may not even load. `ignored` names no file inside a folder that is ignored whole.
+    """
+    names = [Path(name) for name in ignored if name.endswith(_SOURCE_SUFFIXES)]
+    if len(names) > MAX_GENERATED_FILES:  # a compiler's output, which a build makes again
+        return []
+    found = []
+    for name in names:
+        with suppress(FileNotFoundError):
+            status = (source / name).lstat()
+            if S_ISREG(status.st_mode) and status.st_size <= MAX_GENERATED_BYTES:
+                found.append(name)
+    return found
