@@ -62,7 +62,7 @@ def _accept_foreign_rules(paths: Paths) -> list[str]:
     folders = [folder for folder in paths.project_folders if rules_record(paths, folder).exists()]
     for folder in folders:
         rules_record(paths, folder).unlink()
-    return [f"the deny and ask rules for other agents in {folder}" for folder in folders]
+    return [f"the deny and ask rules for Claude Code or opencode in {folder}" for folder in folders]
 
 
 def _files_used_by(

@@ -102,6 +102,8 @@ def _review(outcome: Outcome) -> str:
         return "That attempt failed. Answer now, with the JSON object alone."
     if len(outcome.answer.encode()) > MAX_OPINION_BYTES:
         return f"The opinion is over {MAX_OPINION_BYTES // 1024} KiB. Give a shorter JSON object."
+    if "{" not in outcome.answer:
+        return "The opinion has no JSON object. Give the one that was asked for, alone."
     try:
         _opinion(outcome.answer)
     except (DecodeError, RecursionError) as error:

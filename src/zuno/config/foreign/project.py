@@ -93,8 +93,8 @@ def read_in_place(files: Sequence[Path], paths: Paths, *, trust: bool) -> InPlac
         found.rules += held
         if is_loosened:
             found.notices.append(
-                f"The deny and ask rules for other agents in {folder} have been loosened, so the earlier ones "
-                "still hold. Review the change, then run `zuno trust`."
+                f"The deny and ask rules for Claude Code or opencode in {folder} have been loosened or removed, "
+                "so the earlier ones still hold. Review the change, then run `zuno trust`."
             )
     found.rules.sort(key=_always_wins)
     return found
