@@ -1,6 +1,7 @@
 """What an agent is told of the project, and the reminder to test."""
 
 import pytest
+from support.model_server import Answer
 from support.platforms import linux_only
 from support.project import begin, finish, said, shell, task, write
 
@@ -9,6 +10,7 @@ from zuno.sandbox import backends
 from zuno.system.git import uncommitted_paths
 
 REMINDER = "You have changed files and run nothing since. The project tests with `make test`."
+BROKEN = Answer("malformed", status=400)
 
 
 @pytest.fixture(autouse=True)
@@ -173,3 +175,10 @@ async def test_there_is_no_reminder_where_it_is_no_use(project, why_not):
 def test_the_toolchain_says_how_to_run_a_part_of_the_tests(files, tool, commands):
     found = find_toolchain(files, lambda name: files.get(name, ""), {})
     assert (found.tools, list(found.narrow_tests)) == ((tool,), commands)
+
+
+@pytest.mark.parametrize(("again", "printed", "status"), [("Second.", "Second.\n", 0), (BROKEN, "First.\n", 1)])
+def test_an_answer_that_the_reminder_sends_back_is_printed_once(project, again, printed, status):
+    project.write("Makefile", "test:\n")
+    project.script("root", write("a.py"), "First.", again)
+    assert project.zuno("run", "hi", status=status).stdout == printed

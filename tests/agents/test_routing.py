@@ -123,6 +123,7 @@ async def test_a_key_in_the_environment_is_enough_for_a_team(project):
     assert [request.model for request in project.server.requests] == [best, cheap, best, best, best]
     assert "ANTHROPIC_API_KEY" in run.notices
     assert "cheaper" not in run.notices + (await project.run(session=run.session)).notices
+    assert "ANTHROPIC_API_KEY" not in (await project.run()).notices
 
     chosen = Overrides(model=f"anthropic/{best}")
     assert f"anthropic/{cheap} for explorer and librarian" in (await project.run(overrides=chosen)).notices

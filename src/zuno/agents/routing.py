@@ -9,6 +9,7 @@ from msgspec import Struct
 from zuno.agents.presets import RECIPES, built_in_preset
 from zuno.agents.roster import Agent
 from zuno.agents.session_config import NO_OVERRIDES, InheritedLimits, Overrides, RouteRef, SessionConfig
+from zuno.config.paths import Paths, is_first_time
 from zuno.config.schema import Preset, RouteConfig
 from zuno.config.settings import Settings
 from zuno.config.untrusted import named_providers, provider_of, routes_of
@@ -282,6 +283,18 @@ def _saved(session_config: SessionConfig) -> Iterator[Candidate]:
 
 def _route_ref(route: str | RouteConfig) -> RouteRef:
     return RouteRef(route) if isinstance(route, str) else RouteRef(route.model, route.reasoning, None, route.fallback)
+
+
+def still_news(notices: Iterable[Notice], paths: Paths) -> list[Notice]:
+    """Return a root agent's notices, less those on Zuno's choice of models that the user has had before.
+
+    Such a notice counts as given from now on. Another key or another model makes another notice.
+    """
+    return [
+        notice
+        for notice in notices
+        if (notice.severity, notice.code) != ("info", "route_default") or is_first_time(paths, notice.detail)
+    ]
 
 
 def _route(agent: Agent, model: Model, ref: RouteRef, overrides: Overrides, notices: list[Notice]) -> Route:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from zuno.core.events import FilesChanged, ToolStarted, TurnStarted
-from zuno.core.messages import ToolResult
+from zuno.core.messages import ToolResult, UserMessage
 from zuno.engine.hooks import Hook
 from zuno.engine.transcript import Transcript
 from zuno.system.sandbox_policy import within
@@ -26,12 +26,12 @@ class UntestedChanges(Hook):
         self._test_command = test_command
         self._has_reminded = False
 
-    async def before_answer(self, transcript: Transcript) -> str:
+    async def before_answer(self, transcript: Transcript) -> str | UserMessage:
         if self._has_reminded or all(map(_is_prose, self._untested(transcript))):
             return ""
         self._has_reminded = True
         command = self._test_command()
-        return command and REMINDER.format(command=command)
+        return command and UserMessage(REMINDER.format(command=command), "note", voids_answer=True)
 
     def _untested(self, transcript: Transcript) -> set[str]:
         """Return the files that this turn has changed since it last ran a program."""

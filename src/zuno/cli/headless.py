@@ -15,7 +15,8 @@ from zuno.cli.signals import on_signal
 from zuno.cli.text_view import TextView
 from zuno.cli.view import Summary, View
 from zuno.core.errors import Conflict, StoreError, UsageError
-from zuno.core.events import Asked, JobKind, Notice
+from zuno.core.events import Asked, Event, JobKind, Notice, TurnEnded
+from zuno.core.messages import AssistantMessage, UserMessage
 from zuno.core.tasks import spawn
 from zuno.core.text import headline
 from zuno.host.actions.media import by_path
@@ -35,6 +36,8 @@ class Headless:
         self._own_settings = flags.process_settings()
         self._is_over = False
         self._flags = flags
+        self._held_reply = ""  # the latest one, until the next or the end of its turn
+        self._is_reply_void = False  # the agent was asked to give it again
         self.view: View
         if output_format == "json" and not flags.detach:  # which prints the id alone
             if show_reasoning:
@@ -112,6 +115,7 @@ class Headless:
                 summary.result = self._result(run, "failed")
             raise
         finally:
+            self._release_reply()  # of a turn whose end was not recorded
             summary.seconds = time.monotonic() - self._began
             self.view.close(summary)
         return summary.result.exit_code
@@ -127,8 +131,26 @@ class Headless:
             if isinstance(entry.event, Asked) and not self._flags.detach:
                 waits = f"{entry.event.request.id} waits for you. To see it and reply: zuno inbox"
                 self.view.notice(Notice("warning", "waiting", waits))
-            if entry.event is run.reply:
-                self._answer(entry.event.text.strip())
+            if entry.session == run.session_id:
+                self._follow_answer(entry.event, run)
+
+    def _follow_answer(self, event: Event, run: Run) -> None:
+        """Print each reply once it is known to stand, so that an answer that is given again is printed once."""
+        match event:
+            case AssistantMessage() if event is run.reply and event.text.strip():
+                if not self._is_reply_void:
+                    self._release_reply()
+                self._held_reply = event.text.strip()
+                self._is_reply_void = False
+            case UserMessage(voids_answer=True):
+                self._is_reply_void = True
+            case TurnEnded():
+                self._release_reply()
+
+    def _release_reply(self) -> None:
+        reply = self._held_reply
+        self._held_reply = ""
+        self._answer(reply)
 
     def _conclude(self, job: Job) -> None:
         """Print the result of a direct job, which has no reply of its own."""
@@ -175,7 +197,7 @@ async def run_directly(
             text = by_path(host.settings, text, draft.media)
         if not text:
             raise UsageError(f'There is nothing to work on. Try: zuno {kind} run {name} "..."')
-        for notice in new_session.resolve().notices:
+        for notice in new_session.take_route_notices():
             client.view.notice(notice)
         session_id = await new_session.ensure_stored(title=headline(f"{name}: {text}"))
         with client.attach(host, session_id) as session:

@@ -163,6 +163,17 @@ class NamedWorktree(Struct, frozen=True):
         return f"zuno/{self.name}"
 
 
+def is_first_time(paths: Paths, topic: str) -> bool:
+    """Return whether a topic has yet to be told, and record that it now is."""
+    marker = paths.data / "told" / hashlib.sha256(os.fsencode(topic)).hexdigest()[:16]
+    if os.path.exists(marker):
+        return False
+    with suppress(OSError):  # it is then told again
+        marker.parent.mkdir(parents=True, exist_ok=True)
+        marker.touch()
+    return True
+
+
 def project_key(project: Path | str) -> str:
     """Return the name of a project's folder among Zuno's data of each kind."""
     return hashlib.sha256(os.fsencode(project)).hexdigest()[:16]

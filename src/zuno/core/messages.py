@@ -120,6 +120,7 @@ class UserMessage(Record, frozen=True, tag="user"):
     unlocked: tuple[str, ...] = ()  # of a note: the deferred tools that it asks for, which are offered from then on
     shared: int = 0  # of a child's first prompt: how many characters at its start are the same for its siblings
     origins: tuple[str, ...] = ()  # the files and hooks that supplied some of its text; no model sees them
+    voids_answer: bool = False  # of a note: it asks for the answer before it again, in full; for clients only
 
 
 def is_prompt(event: object) -> TypeGuard[UserMessage]:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 from zuno.agents.known_secrets import KnownSecrets
 from zuno.agents.resolution import ResolvedAgent
+from zuno.agents.routing import still_news
 from zuno.agents.session_config import NO_OVERRIDES, Overrides, SessionConfig
 from zuno.core.errors import Conflict, NotFound
 from zuno.core.events import Entry, JobKind, Notice, TurnEnded, TurnStarted, UserCommand
@@ -87,6 +88,10 @@ class SessionHandle:
     def resolve(self) -> ResolvedAgent:
         """Return the agent, route and tools of the next turn."""
         return self.host.resolve(self.session, NO_OVERRIDES if self.id else self._overrides)
+
+    def take_route_notices(self) -> list[Notice]:
+        """Return the notices with which a turn would begin, for work that has none. They then count as given."""
+        return still_news(self.resolve().notices, self.host.settings.paths)
 
     async def choose(self, overrides: Overrides) -> None:
         """Change the agent, preset or model from the next turn on. Raises if the session could not run with it."""

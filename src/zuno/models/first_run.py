@@ -57,6 +57,7 @@ class DefaultTeam(Struct, frozen=True):
     model: str
     small_model: str  # for explorer, librarian and titles
     notice: str
+    reason: str = ""  # with which the notice begins, such as "Found OPENAI_API_KEY"
 
 
 def no_model_help(env: Mapping[str, str]) -> str:
@@ -94,7 +95,7 @@ def default_team(catalog: Catalog) -> DefaultTeam | None:
             if not _is_usable(catalog, small):
                 return _one_model(model, reason)
             team = f"{model}, with {small} for explorer and librarian"
-            return DefaultTeam(model, small, f'{reason}: using {team}. Choose another with -m or "model".')
+            return DefaultTeam(model, small, f'{reason}: using {team}. Choose another with -m or "model".', reason)
         if problem := _misconfiguration(catalog, model):
             broken[model] = problem
     for provider, config in catalog.settings.config.provider.items():
@@ -130,7 +131,7 @@ def _misconfiguration(catalog: Catalog, ref: str) -> str:
 
 
 def _one_model(model: str, reason: str) -> DefaultTeam:
-    return DefaultTeam(model, model, f'{reason}: using {model}. Choose another with -m or "model".')
+    return DefaultTeam(model, model, f'{reason}: using {model}. Choose another with -m or "model".', reason)
 
 
 def _is_usable(catalog: Catalog, ref: str) -> bool:

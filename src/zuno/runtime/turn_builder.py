@@ -10,6 +10,7 @@ from msgspec import convert, structs
 from zuno.agents.budgets import Budgets, budget_warnings
 from zuno.agents.project_facts import ProjectFacts, UncommittedFiles
 from zuno.agents.resolution import ResolvedAgent, Resolver
+from zuno.agents.routing import still_news
 from zuno.agents.session_config import Overrides, SessionConfig
 from zuno.agents.system_prompt import remind_of_date, remind_of_place, system_prompt
 from zuno.agents.untested_changes import UntestedChanges
@@ -119,6 +120,7 @@ class TurnBuilder:
         facts = ProjectFacts(settings, resolved, workspace, self._sandbox, await uncommitted if uncommitted else None)
         budget_limits = self._budgets.all(session)
         warnings += budget_warnings(budget_limits, route.model)
+        notices = resolved.notices if session.parent else still_news(resolved.notices, settings.paths)
         place_note = self._place_note(workspace, worktree)
         return TurnConfig(
             agent=agent.name,
@@ -153,7 +155,7 @@ class TurnBuilder:
                 NestedInstructions(workspace.sandbox_policy.root, settings.paths.project_folders, reader),
                 *(reminder for one in contributions for reminder in one.reminders),
             ),
-            notices=(*resolved.notices, *(Notice("warning", "plan", warning) for warning in warnings)),
+            notices=(*notices, *(Notice("warning", "plan", warning) for warning in warnings)),
         )
 
     async def resolve(self, session_config: SessionConfig) -> ResolvedAgent:

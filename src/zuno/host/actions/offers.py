@@ -1,25 +1,12 @@
 """What is said only once to someone who comes from another product. Every run loads this, so it stays light."""
 
 import os
-from contextlib import suppress
-from hashlib import sha256
 from pathlib import Path
 
-from zuno.config.paths import Paths
+from zuno.config.paths import is_first_time
 from zuno.config.settings import Settings
 
 PRODUCTS = {"claude": "Claude Code", "codex": "Codex", "opencode": "opencode"}
-
-
-def is_first_time(paths: Paths, topic: str) -> bool:
-    """Return whether a topic has yet to be told, and record that it now is."""
-    marker = paths.data / "told" / sha256(os.fsencode(topic)).hexdigest()[:16]
-    if os.path.exists(marker):
-        return False
-    with suppress(OSError):  # it is then told again
-        marker.parent.mkdir(parents=True, exist_ok=True)
-        marker.touch()
-    return True
 
 
 def take_import_offers(settings: Settings) -> list[str]:

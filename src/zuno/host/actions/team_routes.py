@@ -12,6 +12,7 @@ from zuno.agents.presets import RECIPES, built_in_preset
 from zuno.agents.routing import FIRST_RUN
 from zuno.agents.session_config import Overrides, SessionConfig
 from zuno.config.edit import save_setting
+from zuno.config.paths import is_first_time
 from zuno.config.schema import RouteConfig
 from zuno.config.tree import lookup, merge
 from zuno.config.tui_settings import own_file
@@ -162,11 +163,16 @@ def introduce(host: Host, overrides: Overrides) -> str:
     if mark.exists():
         return ""
     is_built_in = host._runtime.resolver.router.is_built_in(overrides.preset)
-    if not is_built_in and host.resolve(overrides=overrides).routed.source != FIRST_RUN:
+    is_default = host.resolve(overrides=overrides).routed.source == FIRST_RUN
+    if not (is_built_in or is_default):
         return ""
     with suppress(OSError):  # it is then said again
         mark.touch()
-    return in_brief(TeamRoutes(host.settings).members(overrides))
+    team = in_brief(TeamRoutes(host.settings).members(overrides))
+    default = default_team(host.service(Catalog)) if is_default else None
+    if default and is_first_time(host.settings.paths, default.notice):  # so that the first turn does not repeat it
+        return f"{default.reason}. {team}"
+    return team
 
 
 def _written(route: str | RouteConfig) -> str | Json:

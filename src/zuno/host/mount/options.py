@@ -10,13 +10,12 @@ from pathlib import Path
 from msgspec import Struct, field, structs
 
 from zuno.config.load import load_settings
-from zuno.config.paths import NamedWorktree, Paths, is_project_around_home, settings_in
+from zuno.config.paths import NamedWorktree, Paths, is_first_time, is_project_around_home, settings_in
 from zuno.config.rules import HeldRules
 from zuno.config.settings import Settings
 from zuno.core.errors import Conflict, UsageError
 from zuno.core.events import Notice
 from zuno.core.messages import Json
-from zuno.host.actions.offers import is_first_time
 from zuno.host.projects.arrival import arrive
 from zuno.models.first_run import first_run_provider
 
