@@ -9,12 +9,15 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import fixed
+import overheads
 import scale
 from clients import CLIENTS
 from lab import laboratory, table
 
 FOR_EACH = {"steps": [scale.steps], "growth": [scale.turns, scale.children], "streams": [scale.streams]}
-FIXED = {work.__name__: work for work in (fixed.floor, fixed.commands, fixed.prefixes)}
+FIXED = {
+    work.__name__: work for work in (fixed.floor, fixed.commands, fixed.prefixes, overheads.tracking, overheads.tracing)
+}
 PARTS = [*FOR_EACH, "continuing", "trees", *FIXED]
 
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from http.client import HTTPConnection
 from itertools import count
 
-from lab import Project
+from lab import Project, application_pid
 from tui.terminal import Terminal
 
 PATIENCE = 120
@@ -33,6 +33,11 @@ class Client:
 
     def __init__(self, project: Project, session=None):
         self.project, self.session = project, session
+
+    @property
+    def pid(self):
+        """The id of the process that does the work."""
+        return self.process.pid
 
     def start(self):
         pass
@@ -63,6 +68,10 @@ class Run(Client):
 
 
 class Tui(Client):
+    @property
+    def pid(self):
+        return application_pid(self.terminal)
+
     def start(self):
         self.terminal = Terminal(self.project, *(["-s", self.session] if self.session else []), size=(200, 50))
         self.process = self.terminal.process

@@ -42,12 +42,11 @@ def write(folder, files):
         Path(folder, name).write_text(text, "utf-8")
 
 
-def execute(command, folder, seconds):
+def execute(command, folder, seconds, env=None):
     """What it printed, until it ended or its time was up. Its process group ends with it."""
     with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as output:
-        process = subprocess.Popen(
-            command, cwd=folder, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
-        )
+        streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+        process = subprocess.Popen(command, cwd=folder, env=env, start_new_session=True, **streams)
         try:
             with suppress(subprocess.TimeoutExpired):
                 process.wait(seconds)

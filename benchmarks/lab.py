@@ -85,6 +85,12 @@ def _family(pid):
     return family
 
 
+def application_pid(terminal):
+    """Return the id of the process that runs the TUI. The one that was started only stands in for this fork."""
+    front = terminal.process.pid
+    return int(Path(f"/proc/{front}/task/{front}/children").read_text())
+
+
 def descendants(pid):
     return len(_family(pid)) - 1
 

@@ -78,11 +78,11 @@ def turns(kind):
         with laboratory() as project, kind.open(project) as client:
             for total, more, goal in ((50, 50, ""), (500, 450, "flat")):
                 turn(client)
-                used = cpu_seconds(client.process.pid)
+                used = cpu_seconds(client.pid)
                 for _ in range(more - 1):
                     turn(client)
-                each = (cpu_seconds(client.process.pid) - used) / (more - 1)
-                yield f"After {total} turns", goal, footprint(client.process.pid)
+                each = (cpu_seconds(client.pid) - used) / (more - 1)
+                yield f"After {total} turns", goal, footprint(client.pid)
                 yield f"CPU a turn, up to the {total}th", "", f"{each * 1000:.0f} ms"
 
 
@@ -102,7 +102,7 @@ def children(kind):
     def batches():
         for _ in range(20):
             yield [task("general", f"Look into part {number}") for number in range(100)]
-            seen.append((footprint(client.process.pid), cpu_seconds(client.process.pid)))
+            seen.append((footprint(client.pid), cpu_seconds(client.pid)))
 
     with laboratory() as project:
         project.serve(context=128_000)
@@ -126,7 +126,7 @@ def streams(kind):
                 if next(begun) > width:  # the last stays silent, and watches the others stream
                     for pause in (0.2, 2.5):
                         time.sleep(pause)
-                        samples.append((cpu_seconds(client.process.pid), time.monotonic()))
+                        samples.append((cpu_seconds(client.pid), time.monotonic()))
                     return Answer("A report")
                 return Answer(["word "] * int(3 * DELTAS_A_SECOND))
 
@@ -170,7 +170,7 @@ def continuing(kinds):
             for name, kind in kinds.items():
                 began = time.monotonic()
                 with kind.open(project, session) as client:
-                    _, peak = turn(client, at_end=lambda: megabytes(client.process.pid, "VmHWM"))
+                    _, peak = turn(client, at_end=lambda: megabytes(client.pid, "VmHWM"))
                 figure = f"{project.server.requests[-1].started - began:.2f} s, {peak:.0f} MB"
                 yield name, f"Launch and continue {messages:,} messages, {size}", goal, figure
 

@@ -2,16 +2,16 @@
 
     python benchmarks/traces.py FOLDER [MODEL ...]
 
-FOLDER holds a JSON file for each session: `base`, the tokens of tools and system prompt, and `requests`, each with `t`
-(seconds), `model`, `in`, `out`, `shared` (tokens in common with that model's previous request) and `after_tool`
-(whether the gap before it was a tool's). benchmarks/README.md says where such traces come from.
+FOLDER is `traces` in a clone of https://github.com/callanjfox/kv-cache-tester, which has a JSON file for each session.
 
 Every decision is made by the product's own functions. The cache and the summaries are modelled here.
 """
 
 import argparse
+import functools
 import json
 import math
+import os
 import tempfile
 from pathlib import Path
 
@@ -86,6 +86,24 @@ class Conversation:
         self.dollars += min(map(self._usual.model.cost, [within, aside] if read else [aside]))
 
 
+def read_trace(path):
+    """Return a session's main thread: `base`, the tokens of its tools and system prompt, and its `requests`.
+
+    Each request gains `shared`, its tokens in common with that model's previous request, and `after_tool`, whether the
+    gap before it was a tool's.
+    """
+    trace = json.loads(path.read_bytes())
+    requests = [request for request in trace["requests"] if request["type"] != "subagent"]
+    previous_blocks = {}
+    for request in requests:
+        blocks = request.pop("hash_ids")
+        common = os.path.commonprefix([previous_blocks.get(request["model"], []), blocks])  # noqa: RUF071
+        previous_blocks[request["model"]] = blocks
+        request["shared"] = len(common) * trace["block_size"]
+        request["after_tool"] = "tool_result" in request["input_types"]
+    return {"base": trace["tool_tokens"] + trace["system_tokens"], "requests": requests}
+
+
 def bill(trace, route, policy, unstated_lifetime):
     """Return a session's dollars. At its end the user never comes back, and the warming for them is paid in vain."""
     dollars = 0.0
@@ -99,20 +117,25 @@ def bill(trace, route, policy, unstated_lifetime):
     return dollars
 
 
+@functools.cache
+def find_model(ref):
+    """Return a model of the built-in catalog, with its list prices."""
+    keys = {f"{name}_API_KEY": "unused" for name in ("ANTHROPIC", "OPENAI", "GEMINI", "DEEPSEEK")}
+    with tempfile.TemporaryDirectory() as home:
+        env = {"HOME": home, **keys}
+        return Catalog(load_settings(Paths.discover(Path(home), env), env)).find(ref)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("models", nargs="*", default=MODELS)
     parser.add_argument("--lifetime", type=int, default=FIVE_MINUTES, help="seconds, where a service promises none")
     options = parser.parse_args()
-    traces = [json.loads(path.read_bytes()) for path in sorted(options.folder.rglob("*.json"))]
+    traces = [read_trace(path) for path in sorted(options.folder.rglob("*.json"))]
     if not traces:
         parser.error(f"{options.folder} holds no traces")
-    keys = {f"{name}_API_KEY": "unused" for name in ("ANTHROPIC", "OPENAI", "GEMINI", "DEEPSEEK")}
-    with tempfile.TemporaryDirectory() as home:
-        env = {"HOME": home, **keys}
-        catalog = Catalog(load_settings(Paths.discover(Path(home), env), env))
-        routes = [Route(catalog.find(ref)) for ref in options.models]
+    routes = [Route(find_model(ref)) for ref in options.models]
     print(f"{len(traces)} sessions, {sum(len(trace['requests']) for trace in traces)} requests")
     for route in routes:
         print(route.model.ref)

@@ -8,13 +8,11 @@ import json
 import os
 import random
 import statistics
-import sys
 import tempfile
 import time
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
-
+import lab  # which puts `support` on the path
 from support.model_server import Handler, ModelServer
 from support.project import Project, task
 from tui.terminal import Terminal
@@ -43,24 +41,18 @@ class Paced(Handler):
                 time.sleep(1 / DELTAS_A_SECOND)
 
 
-def application_pid(terminal):
-    """Return the id of the process that runs the application. The one that was started only stands in for it."""
-    front = terminal.process.pid
-    return int(Path(f"/proc/{front}/task/{front}/children").read_text())
-
-
 def cpu_seconds(terminal):
-    threads = Path(f"/proc/{application_pid(terminal)}/task").glob("*/schedstat")
-    return sum(int(file.read_text().split()[0]) for file in threads) / 1e9
+    """Return the CPU time of the process that was started, of its fork, and of all that they have run."""
+    return lab.cpu_seconds(terminal.process.pid) + lab.cpu_seconds_below(terminal.process.pid)
 
 
 def queued_seconds(terminal):
     """How long the main thread was ready to run while other processes had the cores."""
-    return int(Path(f"/proc/{application_pid(terminal)}/schedstat").read_text().split()[1]) / 1e9
+    return int(Path(f"/proc/{lab.application_pid(terminal)}/schedstat").read_text().split()[1]) / 1e9
 
 
 def peak_megabytes(terminal):
-    return int(Path(f"/proc/{application_pid(terminal)}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+    return lab.megabytes(lab.application_pid(terminal), "VmHWM")
 
 
 def rest(terminal, seconds):
@@ -108,7 +100,7 @@ def idling(terminal, seconds=10):
     rest(terminal, 1)
     used = cpu_seconds(terminal)
     rest(terminal, seconds)
-    return f"{(cpu_seconds(terminal) - used) / seconds:.2%} CPU"
+    return f"{(cpu_seconds(terminal) - used) / seconds:.1%} CPU"
 
 
 async def long_session(project):

@@ -113,7 +113,8 @@ def declared_tools(body):
     for entry in body.get("tools") or body.get("toolConfig", {}).get("tools", []):
         for tool in entry.get("functionDeclarations") or [entry.get("function") or entry.get("toolSpec") or entry]:
             schema = tool.get("parameters") or tool.get("input_schema") or tool.get("parametersJsonSchema")
-            yield tool["name"], schema or tool.get("inputSchema", {}).get("json")
+            name = tool.get("name") or tool["type"]  # a tool that the service runs may have no name
+            yield name, schema or tool.get("inputSchema", {}).get("json")
 
 
 def added_tools(body):
