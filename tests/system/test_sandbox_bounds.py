@@ -99,7 +99,9 @@ async def test_commands_have_no_power_over_the_mounts_or_the_spawner(box):
 
 
 async def test_secret_variables_are_withheld_and_ordinary_ones_kept(box):
+    assert await box.out("printenv SHELL") == "/bin/bash\n"  # the user has none
     ordinary = {"GIT_AUTHOR_NAME": "a", "TOKENIZERS_PARALLELISM": "1", "INDEX": "http://git@localhost:1/a"}
+    ordinary["SHELL"] = "/bin/zsh"
     secret = dict.fromkeys(["GH_TOKEN", "PGPASSWORD", "aws_secret_access_key", "ODD"], "hush")
     box.env |= ordinary | secret | {"DATABASE_URL": "postgres://me:hush@localhost/db"}
     await box.sandbox.close()

@@ -61,8 +61,10 @@ class Sandbox:
         self._traces_writes = traces_writes
         self._warn = warn
         self._announce = announce  # tells a group's user where a server can be opened
-        self._command_env = environment.unconfined(env, secret_names)
-        self._shell = [shell or _default_shell(self._command_env), "-c"]
+        bash = _default_shell(env)
+        # Containers set no SHELL. Every Bash would then look the user up, through sockets that the sandbox must check.
+        self._command_env = {"SHELL": bash} | environment.unconfined(env, secret_names)
+        self._shell = [shell or bash, "-c"]
         self._sessions: dict[str, SandboxSession] = {}  # by group
         self._closing: dict[str, asyncio.Task[None]] = {}  # by group
         self._serving: set[str] = set()  # the groups whose ports are forwarded
@@ -330,7 +332,7 @@ def _validate(command: Command, sandbox_policy: SandboxPolicy) -> None:
         raise ToolError("The command is over 128 KiB. Write it to a file, and run that.", "invalid_arguments")
 
 
-def _default_shell(env: dict[str, str]) -> str:
+def _default_shell(env: Mapping[str, str]) -> str:
     """Return the path of Bash, whatever the user's login shell is: the permission rules read its syntax."""
     # The one that comes with macOS is from 2007, and misreads an apostrophe in `$(cat <<EOF ...)`.
     newer = ("/opt/homebrew/bin", "/usr/local/bin") if sys.platform == "darwin" else ()
