@@ -15,11 +15,15 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from multiprocessing.reduction import recv_handle, send_handle
 
 READ_AT_START = ("PYTHON", "LANG", "LC_", "LD_", "TZ")  # how the variables begin that a fork would be too late for
+LOADED_ON_DEMAND = {"acp": "zuno.cli.commands.acp", "fleet": "zuno.cli.fleets"}  # by command: slow, and seldom used
 NOT_PRELOADED = (
+    "zuno.acp",
+    "zuno.cli.commands.acp",
     "zuno.cli.fleet",
     "zuno.fleet",
     "zuno.harbor",
@@ -117,6 +121,13 @@ def _preload():
     gc.freeze()
 
 
+def _load_for(arguments):
+    if arguments and arguments[0] in LOADED_ON_DEMAND:
+        with suppress(ImportError):  # the command says which extra is missing
+            importlib.import_module(LOADED_ON_DEMAND[arguments[0]])
+        gc.freeze()
+
+
 def _serve(connection):
     """Answer requests until the tests end. This returns only in a forked child, with what that is to become."""
     while True:
@@ -129,6 +140,7 @@ def _serve(connection):
             connection.send(os.waitstatus_to_exitcode(status) if ended else None)
             continue
         streams = [recv_handle(connection) for _ in range(3)]
+        _load_for(arguments=subject[0])
         if os.fork() == 0:
             os.setsid()
             connection.send(os.getpid())  # only now, so that a signal to its group finds it
