@@ -4,6 +4,7 @@ import asyncio
 import json
 import sys
 import threading
+from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler
 from types import SimpleNamespace
 
@@ -62,7 +63,9 @@ def paths(spans):
 
 @pytest.fixture
 def collector(project):
-    with serving(Receiver) as server:
+    with ExitStack() as stack:
+        server = stack.enter_context(serving(Receiver))
+        server.stop = stack.close
         server.spans, server.received, server.status, server.is_awake = [], b"", 200, threading.Event()
         server.is_awake.set()
         server.url = f"http://127.0.0.1:{server.server_port}"
@@ -190,8 +193,7 @@ async def test_a_bad_collector_only_warns_once(project, collector, monkeypatch, 
     elif problem.startswith("status"):
         collector.status = int(problem[-3:])
     else:
-        collector.shutdown()
-        collector.server_close()
+        collector.stop()
     assert (await project.run()).answer == "done"
     (notice,) = project.notices
     assert problem in notice.detail

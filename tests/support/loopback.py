@@ -1,5 +1,7 @@
 """Small HTTP servers on this machine, which stand in for a service."""
 
+import selectors
+import socket
 import threading
 from contextlib import contextmanager
 from http.server import ThreadingHTTPServer
@@ -7,12 +9,25 @@ from http.server import ThreadingHTTPServer
 
 @contextmanager
 def running(server):
-    with server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    """Serve on a thread during the block, and then close the server."""
+    stop, stopped = socket.socketpair()
+    thread = threading.Thread(target=_serve, args=(server, stopped), daemon=True)
+    with server, stopped:
+        thread.start()
         try:
             yield server
         finally:
-            server.shutdown()
+            stop.close()
+            thread.join()
+
+
+def _serve(server, stopped):
+    """Take requests until `stopped` can be read. `serve_forever` would poll for its end."""
+    with selectors.DefaultSelector() as selector:
+        selector.register(server, selectors.EVENT_READ)
+        selector.register(stopped, selectors.EVENT_READ)
+        while all(key.fileobj is server for key, _ in selector.select()):
+            server.handle_request()
 
 
 def serving(handler):
