@@ -48,15 +48,25 @@ def fork_server(tmp_path_factory):
         yield server
 
 
+@pytest.fixture(scope="session")
+def empty_database(tmp_path_factory):
+    """A database that Zuno has just made, which is quicker to copy than to migrate again."""
+    from zuno.store.connecting import connect
+
+    path = tmp_path_factory.mktemp("database") / "zuno.db"
+    connect(path, []).close()
+    return path
+
+
 @pytest.fixture
-def project(tmp_path, home, monkeypatch, fork_server):
+def project(tmp_path, home, monkeypatch, fork_server, empty_database):
     from support.model_server import ModelServer
     from support.project import Project
 
     # Tests of an early exit set this again. For all others it would only add a second to each command.
     monkeypatch.setattr("zuno.tools.background.commands.STARTUP_SECONDS", 0)
     with ModelServer() as server:
-        project = Project(tmp_path.resolve() / "work", home, server, fork_server)
+        project = Project(tmp_path.resolve() / "work", home, server, fork_server, empty_database)
         yield project
         project.close()
     assert not server.rejected

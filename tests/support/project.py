@@ -57,9 +57,10 @@ class Run:
 class Project:
     """The root agent runs on `lab/root`; the preset routes each specialist to a model of its own name."""
 
-    def __init__(self, root, home, server, fork_server=None):
+    def __init__(self, root, home, server, fork_server=None, empty_database=None):
         self.root, self.home, self.server = root, home, server
         self.fork_server = fork_server  # without one, each command starts a fresh interpreter
+        self.empty_database = empty_database  # a file to start from; without one, the first host makes the tables
         self.env = {**os.environ, "LAB_KEY": KEY}
         self.database = home / ".local/share/zuno/zuno.db"
         self.scripts = {}
@@ -126,8 +127,16 @@ class Project:
         path.with_suffix(".new").write_text(json.dumps(self.config))
         path.with_suffix(".new").replace(path)
 
-    def open(self, *, tools=(), driver=None, **options):
+    def prepare_host(self):
+        """Save the configuration, and put the empty database in place. A command still makes its own."""
         self.save()
+        is_moved = self.env.keys() & {"ZUNO_DB", "XDG_DATA_HOME"} or self.env.get("HOME") != str(self.home)
+        if self.empty_database and not is_moved and not self.database.parent.exists():
+            self.database.parent.mkdir(mode=0o700, parents=True)
+            shutil.copy(self.empty_database, self.database)
+
+    def open(self, *, tools=(), driver=None, **options):
+        self.prepare_host()
         options = Options(**{"cwd": self.root, "env": self.env, "notify": self.notices.append, **options})
         return Host.open(options, tools=tools, driver=driver)
 
@@ -181,6 +190,8 @@ def _prepared_repository():
     """Return a new repository, which is quicker to copy than to make."""
     folder = tempfile.TemporaryDirectory()
     _begin_repository(Path(folder.name, "work"))
+    for sample in Path(folder.name).glob("work/.git/hooks/*.sample"):  # half of its files, which Git never reads
+        sample.unlink()
     atexit.register(folder.cleanup)
     return Path(folder.name, "work")
 

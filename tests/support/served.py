@@ -90,7 +90,7 @@ async def servers(project):
     async with AsyncExitStack() as stack:
 
         async def start(single_project=False, **options):
-            project.save()
+            project.prepare_host()
             options = Options(**{"cwd": project.root, "env": project.env, "interactive": True, **options})
             host = await stack.enter_async_context(Host.open(options))
             backend = Backend(host, Access(PASSWORD), options, single_project=single_project)

@@ -82,7 +82,7 @@ class User:
 
 @asynccontextmanager
 async def sitting(project, size=(100, 30), options=(), **launch):
-    project.save()
+    project.prepare_host()
     launch = Launch(**launch)
     options = Options(
         cwd=project.root, env=project.env, notify=launch.notices.put_nowait, interactive=True, **dict(options)
