@@ -9,13 +9,20 @@ from http.server import ThreadingHTTPServer
 
 @contextmanager
 def running(server):
-    """Serve on a thread during the block, and then close the server."""
+    """Serve during the block, and then close the server."""
+    with server, accepting(server):
+        yield server
+
+
+@contextmanager
+def accepting(server):
+    """Take the server's requests on a thread during the block."""
     stop, stopped = socket.socketpair()
     thread = threading.Thread(target=_serve, args=(server, stopped), daemon=True)
-    with server, stopped:
+    with stopped:
         thread.start()
         try:
-            yield server
+            yield
         finally:
             stop.close()
             thread.join()

@@ -10,7 +10,6 @@ import json
 import select
 import socket
 import socketserver
-import threading
 import time
 import traceback
 from dataclasses import dataclass, field
@@ -18,6 +17,7 @@ from http.server import BaseHTTPRequestHandler
 from urllib.parse import unquote
 
 from support import cloud_protocols as clouds
+from support.loopback import accepting
 
 SURFACES = {  # by the end of the path
     "completions": "chat",
@@ -364,11 +364,12 @@ class ModelServer(socketserver.ThreadingTCPServer):
         self.serial = itertools.count(1)
 
     def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+        self._running = contextlib.ExitStack()
+        self._running.enter_context(accepting(self))
         return self
 
     def __exit__(self, *_):
-        self.shutdown()
+        self._running.close()
         self.server_close()
         self.drop_connections()
 
