@@ -30,6 +30,10 @@ def action(need, **policy):
     return verdict(need, **policy).action
 
 
+def test_a_question_about_another_folder_says_that_it_is_outside_the_project():
+    assert "approval for `/srv/data/*`, outside the project, by the rule" in verdict(OUTSIDE).explanation
+
+
 EXPLORER = rules("deny *", "allow read", "allow grep")
 
 

@@ -265,6 +265,8 @@ def _stricter(rule: Rule, other: Rule | None) -> Rule:
 
 def _describe(need: Need) -> str:
     subject = need.subject if len(need.subject) <= 200 else f"{need.subject[:200]}…"
+    if need.key == "external_directory":
+        return f"`{subject}`, outside the project,"
     return need.key if subject == "*" else f"{need.key} `{subject}`"
 
 

@@ -142,7 +142,7 @@ def _after_failure(
                 f"It has used {goal_store.tokens(goal)} of {goal.token_budget} tokens, too many for another request."
             )
             return goal_store.move(goal, "budget_limited", detail)
-        return goal_store.move(goal, "paused", "Raise the budget, and then send a message or resume.", "turn_budget")
+        return goal_store.move(goal, "paused", f"{ended.error} Your next message resumes the Goal.", "turn_budget")
     if ended.fault is Fault.AUTH:
         return goal_store.move(goal, "paused", ended.error, "authentication")
     if ended.fault is Fault.QUOTA:

@@ -10,7 +10,7 @@ from integrations.mcp.peer import tool
 from support.model_server import Call
 
 from zuno.cli.root import parse
-from zuno.core.errors import ConfigError
+from zuno.core.errors import ConfigError, ZunoError
 from zuno.integrations.mcp.sdk.http import proxy_for
 
 
@@ -149,4 +149,7 @@ async def test_list_and_debug_show_each_server(project, site, local, zuno_mcp):
     states = [(row["name"], row["status"], row["tools"]) for row in rows]
     assert states == [("dead", "failed", 0), ("off", "disabled", 0), ("srv", "connected", 1)]
     assert "srv_echo  Does echo." in await zuno_mcp("debug", "srv")
+    with pytest.raises(ZunoError, match='"dead"') as failure:
+        await zuno_mcp("debug", "dead")
+    assert "Go on without it" not in str(failure.value)
     assert len(asyncio.all_tasks()) == 1

@@ -139,7 +139,9 @@ async def log_out(flags: HostFlags, *, name: str) -> None:
 async def debug(flags: HostFlags, *, name: str, tool: str | None, arguments: str) -> int:
     """Show what a server offers, or call one of its tools."""
     async with _named(flags, name) as server:
-        connection = await server.connected()
+        connection = await server.prepare()
+        if isinstance(connection, str):  # `connected` would add advice that is meant for a model
+            raise ZunoError(connection)
         if not tool:
             say(f"{server.name}: {connection.summary}")
             _show(server.name, connection.listing)
