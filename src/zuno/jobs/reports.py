@@ -98,18 +98,24 @@ def _orphan_result(store: Store, job: Job) -> Result:
     """Return the result of a job whose process died, from what the log shows of it."""
     if job.status == "queued":
         earlier = _whereabouts(store, job.child) if job.child else ""  # it may have been queued to go on
-        if job.kind == "contest":
-            earlier = "\n\n".join(part.report for part in store.jobs.parts(job))
+        if job.kind in ("contest", "fanout"):
+            earlier = _reports_of_parts(store, job)
         return Result("cancelled", why="Zuno stopped before this job started.", remarks=earlier)
     why = f"Zuno stopped while {job.id} ran, so its outcome is uncertain. Check what it left behind."
-    if job.kind == "fanout":
-        return Result("uncertain", why=why, remarks=f"`zuno job show {job.id}` lists its items.")
     if job.child is None:
-        return Result("uncertain", why=why, remarks="\n\n".join(part.report for part in store.jobs.parts(job)))
+        return Result("uncertain", why=why, remarks=_reports_of_parts(store, job))
     remarks = "\n".join(filter(None, (_whereabouts(store, job.child), Evidence(store, job).text())))
     messages = messages_of(store, job)
     answer = messages[-1] if messages else ""
     return Result("uncertain", answer, remarks, why, earlier_findings(messages, answer))
+
+
+def _reports_of_parts(store: Store, job: Job) -> str:
+    """Return the reports of a job's parts. Of a fan-out's many items, only a few that did not complete are given."""
+    if job.kind != "fanout":
+        return "\n\n".join(part.report for part in store.jobs.parts(job))
+    unfinished = [part.report for part in store.jobs.notable_parts(job) if part.status != "completed"]
+    return "\n\n".join([*unfinished, f"`zuno job show {job.id}` lists its items."])
 
 
 def _whereabouts(store: Store, child: str) -> str:

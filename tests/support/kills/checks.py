@@ -3,14 +3,14 @@
 import re
 from collections import Counter
 
-from support.kills.scenario import FILES, FILLER, ISOLATED, LATE_MARKS, MARK, PROMPT, RIVALS_FILE
+from support.kills.scenario import FILES, FILLER, FORBIDDEN_FILE, ISOLATED, LATE_MARKS, MARK, PROMPT, RIVALS_FILE
 from support.kills.state import OPEN
 
 ORIGINALS = FILES | {"notes.txt": "the answer is 41\n"}
 _WHOLE = ORIGINALS | dict.fromkeys(
     ("after/moved.txt", "new/root.txt", "new/general.txt", "new/deep/fixer.txt"), f"slot 0: empty\n{FILLER}"
 )
-_WHOLE[RIVALS_FILE] = FILLER
+_WHOLE |= {RIVALS_FILE: FILLER, FORBIDDEN_FILE: ""}
 
 
 def at_any_time(state, earlier, admitted):
@@ -22,6 +22,8 @@ def at_any_time(state, earlier, admitted):
     yield from _effects(state)
     if RIVALS_FILE in state.files:
         yield "an attempt that lost has reached the user's files"
+    if FORBIDDEN_FILE in state.files:
+        yield "a change to protected files has reached the user's files"
     for files in (state.files, *state.trees.values()):
         if files.keys() != {RIVALS_FILE}:  # a lost attempt keeps only what it changed
             yield from _whole_files(files)
@@ -33,7 +35,7 @@ def once_settled(state):
     for job in (
         job for job in state.jobs if job["agent"] in ISOLATED and job["status"] != "completed" and not _is_attempt(job)
     ):
-        marks = [mark for agent, mark, _ in _marks(state) if agent == job["agent"]]
+        marks = [mark for author, mark, _ in _marks(state) if _does(author, job)]
         for name, files in state.trees.items():
             held = set(marks) & set(_count(files))
             if held - set(_count(state.files)) and name not in job["report"]:
@@ -83,7 +85,8 @@ def _input(state, earlier, admitted):
     if state.of("turn_started") and not now:
         yield "input is lost: the first prompt"
     for child in state.sessions[1:]:
-        if (count := sum(item["text"].startswith("## ") for item in state.input_to(child["id"]))) != 1:
+        given = (item["text"] for item in state.input_to(child["id"]) if item.get("source") != "note")
+        if (count := sum(text.startswith("## ") for text in given)) != 1:
             yield f"a child has not exactly one assignment: {count}"
 
 
@@ -100,15 +103,16 @@ def _reports(state):
 
 def _effects(state):
     merged = _count(state.files)
-    completed = {job["agent"] for job in state.jobs if job["status"] == "completed" and not _is_attempt(job)}
+    completed = [job for job in state.jobs if job["status"] == "completed" and not _is_attempt(job)]
     kept = [_count(files) for files in state.trees.values()]
     yield from (f"an effect took place twice: {mark}" for marks in (merged, *kept) for mark in marks if marks[mark] > 1)
     started = {mark for _, mark, status in _marks(state) if status}
     yield from (f"an effect is not on record: {mark}" for marks in (merged, *kept) for mark in marks.keys() - started)
-    for agent, mark, status in _marks(state):
-        may_be_kept = agent in ISOLATED and agent not in completed and any(mark in marks for marks in kept)
+    for author, mark, status in _marks(state):
+        is_isolated = author["agent"] in ISOLATED and not any(_does(author, job) for job in completed)
+        may_be_kept = is_isolated and any(mark in marks for marks in kept)
         if status == "ok" and mark.startswith("mark") and mark not in merged and not may_be_kept:
-            yield f"an effect is lost: {mark} of {agent}"
+            yield f"an effect is lost: {mark} of {author['agent']}"
 
 
 def _whole_files(files):
@@ -142,12 +146,17 @@ def _is_attempt(job):
     return (job["node"] or "").startswith("fix.")
 
 
+def _does(session, job):
+    """A contest or a fan-out has no child of its own, and answers for all of its agent's."""
+    return session["id"] == job["child"] if job["child"] else session["agent"] == job["agent"]
+
+
 def _may_not_have_begun(state):
     return any("late-" in call["arguments"] and status == "uncertain" for _, call, status in state.calls())
 
 
 def _marks(state):
-    return [(agent, mark, status) for agent, call, status in state.calls() for mark in MARK.findall(call["arguments"])]
+    return [(who, mark, status) for who, call, status in state.calls() for mark in MARK.findall(call["arguments"])]
 
 
 def _count(files):

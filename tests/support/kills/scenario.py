@@ -12,14 +12,17 @@ from zuno.store.store import Store
 MARK = re.compile(r"(?:mark|late)-\d{3}")  # a late one is written in the background, after its call has returned
 PROMPT = re.compile(r"(?:prompt|steer)-\d{3}")
 FILLER = "".join(f"line {number}\n" for number in range(300))
+PROTECTED, FORBIDDEN_FILE = "*.lock", "new.lock"  # no mount can keep a command from making a file that matches
 FILES = {
     "ledger.txt": "".join(f"slot {slot}: empty\n{FILLER[:100]}\n" for slot in range(8)),
     "patched.txt": f"slot 0: empty\n{FILLER}",
     "before/moved.txt": f"slot 0: empty\n{FILLER}",
     "obsolete.txt": FILLER,
     "marks/root": "",
+    "versions.lock": "",
+    "relock.sh": f"touch {FORBIDDEN_FILE}\n",
 }
-ISOLATED = ("fixer", "general")
+ISOLATED = ("fixer", "general", "porter")
 STRATEGIES = {  # for the node `fix`, in which the model `other` makes an attempt that must lose
     "best-of": {"bestOf": ["lab/other", "lab/fixer"]},
     "cascade": {"bestOf": ["lab/other"], "cascade": ["lab/fixer"]},
@@ -55,10 +58,13 @@ class Scenario:
         models["gpt-5"] = models["root"]  # it is offered apply_patch
         project.agent("deep", model="lab/gpt-5")
         project.agent("general", isolation="worktree")
+        models["porter"] = models["root"]
+        project.agent("porter", model="lab/porter", mode="subagent", description="Ports one part.")
         check = "test -s marks/checked" + (f" -o -e {RIVALS_FILE}" if strategy == "best-of" else "")
-        fix = node("fix", "fixer", setup="true", check=check, **STRATEGIES[strategy])
-        survey = node("survey", "explorer", forEach={"items": ["code", "notes"]}, pilot=1)
-        nodes = [survey, fix, node("review", "oracle", "survey", "fix")]
+        fix = node("fix", "fixer", setup="true", check=check, protect=[PROTECTED], **STRATEGIES[strategy])
+        each = {"prompt": "Port {{item}}.", "forEach": {"items": ["part-a", "part-b", "part-c"]}, "pilot": 1}
+        port = node("port", "porter", isolation="worktree", check="test -s marks/$ZUNO_ITEM", **each)
+        nodes = [port, fix, node("review", "oracle", "port", "fix")]
         project.config |= {"workflows": {"flow": {"nodes": nodes}}, "concurrency": {"delegations": 2}}
         self._script()
         project.save()
@@ -85,16 +91,20 @@ class Scenario:
         )
         patch = Call("apply_patch", {"patchText": _PATCH.format(self.name(), self.name())})
         script("gpt-5", [read("patched.txt"), read("before/moved.txt")], patch, self._append("deep"), "Patched.")
-        script("explorer", "Surveyed.")
+        script("porter", self._port)
         script("oracle", ledger, "Reviewed.")
         self._script_isolated("general", self._append("general"), ledger, self._edit(4), self._write("new/general.txt"))
         self._script_isolated(
             "fixer",
-            self._append("fixer", "rm obsolete.txt"),
+            self._append("fixer", "rm obsolete.txt; sh relock.sh"),
             ledger,
             _filling_the_window(self._edit(6)),
             self._write("new/deep/fixer.txt"),
         )
+
+    def _port(self, request):
+        item = re.search(r"Port (part-.)", " ".join(request.user))[1]
+        return self._append(item) if _is_input(request.entries[-1]) else "Ported."
 
     def _script_isolated(self, agent, *steps):
         steps = list(steps)

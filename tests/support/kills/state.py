@@ -7,6 +7,8 @@ import sqlite3
 from contextlib import closing, suppress
 from pathlib import Path
 
+from support.kills.scenario import ISOLATED
+
 OPEN = ("queued", "running")
 
 
@@ -41,15 +43,15 @@ class State:
         return [*self.of("user", session=session), *(item for item in self.inbox if item["session"] == session)]
 
     def calls(self):
-        """Each with its session's agent, and its result's status: None before it starts, and "running" after."""
-        agents = {session["id"]: session["agent"] for session in self.sessions}
+        """Each with its session, and its result's status: None before it starts, and "running" after."""
+        sessions = {session["id"]: session for session in self.sessions}
         statuses = {event["call_id"]: "running" for event in self.of("tool_started")}
         for result in self.of("result"):
             if result["call_id"] in statuses:
                 statuses[result["call_id"]] = result["output"].get("status", "ok")
         for reply in self.of("assistant"):
             for call in (part for part in reply["parts"] if part["type"] == "call"):
-                yield agents[reply["session"]], call, statuses.get(call["id"])
+                yield sessions[reply["session"]], call, statuses.get(call["id"])
 
     def unfinished(self):
         return [job["id"] for job in self.jobs if job["status"] != "completed" and not job["parent_job"]]
@@ -74,14 +76,11 @@ class State:
             "a file tool": running & {"edit", "write", "apply_patch"},
             "a compaction": any(map(self._is_compacting, last)),
             "making an isolated tree": any(
-                job["agent"] in ("fixer", "general")
-                and job["status"] == "running"
-                and job["child"] not in (*last, None)
+                job["agent"] in ISOLATED and job["status"] == "running" and job["child"] not in (*last, None)
                 for job in jobs
             ),
             "a check or a merge": any(
-                job["agent"] in ("fixer", "general") and job["child"] and self._has_answered(job["child"])
-                for job in jobs
+                job["agent"] in ISOLATED and job["child"] and self._has_answered(job["child"]) for job in jobs
             ),
             "shutdown": root_is_done and not jobs and not self.inbox and self.command_reports(),
         }

@@ -25,6 +25,7 @@ from zuno.host.actions.undo import Undo
 KINDS = {"clock": 50, "request": 10, "commit": 20, "edit": 12, "file": 8}  # and their weights
 PATIENCE = 80  # seconds for a process that is not killed
 AGAIN = 0.3  # the chance that a kill is aimed at a recovering process
+AS_GOAL = 0.25  # the chance that the prompts have a check
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,7 @@ class Trial:
         self.scenario = Scenario(project, strategy)
         self.state = None
         self.verdict = Verdict(NEVER)
+        self._flags = ()  # of each `zuno run`
         self._respond = project.server.respond
         self._git = _git_folder(project)
         self._brand = random.SystemRandom().randrange(1000, 800_000)
@@ -114,12 +116,14 @@ class Trial:
         assert not self.verdict.faults, self.verdict.faults
         assert all(extent.points[kind] for kind in ("commit", "edit", "file"))
         assert len({event["session"] for event in self.state.of("compacted")}) == 2
-        assert sorted(event["exit_code"] for event in self.state.of("checked")) == [0, 0, 0, 1]
+        assert sorted(event["exit_code"] for event in self.state.of("checked"))[-2:] == [0, 1]
+        assert any("have been put back" in result["output"]["text"] for result in self.state.of("result"))
         assert {status for _, _, status in self.state.calls()} <= {"ok", "failed"}
         return extent
 
     def run(self, rng, extent):
         verdict = self.verdict
+        self._flags = ("--check", "test -s ledger.txt") if rng.random() < AS_GOAL else ()
         if self._converse(verdict.moment):
             return
         verdict.phases = self.state.phases() or ["between steps"]
@@ -145,7 +149,8 @@ class Trial:
 
     def _converse(self, moment):
         prompt = self.scenario.name("prompt")
-        ended = self._zuno(moment, "run", "--auto", *(["-c"] if self.state and self.state.root else []), prompt)
+        again = ["-c"] if self.state and self.state.root else []
+        ended = self._zuno(moment, "run", "--auto", *self._flags, *again, prompt)
         if ended and prompt not in self._output:
             self.verdict.faults.append(f"the answer was not printed: {self._output}")
         return ended
