@@ -23,6 +23,7 @@ def values(line):
         ("--dir run run x", {"dir": "run", "message": ("x",)}),
         ("--dir run -mvendor/high --prompt run", {"dir": "run", "model": "vendor/high", "prompt": "run"}),
         ("--sandbox read-only debug sandbox", {"sandbox": "read-only"}),
+        ("debug sandbox --sandbox danger-full-access", {"sandbox": "danger-full-access"}),
         ("--sandbox read-only debug sandbox --mode workspace-write", {"sandbox": "workspace-write"}),
         (
             "mcp add a --env B=1 -- npx --url -- x",

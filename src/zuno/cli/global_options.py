@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 HELP_WIDTH = 100
+SANDBOX_MODES = click.Choice(["read-only", "workspace-write", "danger-full-access"])
 
 
 class HelpFormatter(click.HelpFormatter):
@@ -52,11 +53,7 @@ def _keep(context: click.Context, option: click.Parameter, value: object) -> Non
 GLOBAL_OPTIONS = (
     HostOption(["--dir"], metavar="PATH", help="work in this directory"),
     HostOption(["--trust"], is_flag=True, help="trust the project's configuration this once"),
-    HostOption(
-        ["--sandbox"],
-        type=click.Choice(["read-only", "workspace-write", "danger-full-access"]),
-        help="what commands may write",
-    ),
+    HostOption(["--sandbox"], type=SANDBOX_MODES, help="what commands may write"),
     HostOption(
         ["--sandbox-on-unavailable"],
         type=click.Choice(["deny", "run-unconfined"]),

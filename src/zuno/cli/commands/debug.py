@@ -6,7 +6,7 @@ import click
 from msgspec import structs
 
 from zuno.cli.command import Group
-from zuno.cli.global_options import HostOption
+from zuno.cli.global_options import SANDBOX_MODES, HostOption
 from zuno.cli.options import HostFlags, format_option
 from zuno.cli.terminal import emit, say
 from zuno.core.messages import Json
@@ -53,7 +53,7 @@ async def config(flags: HostFlags, *, output_format: str) -> None:
     "--mode",
     "sandbox",
     cls=HostOption,
-    type=click.Choice(["read-only", "workspace-write"]),
+    type=SANDBOX_MODES,  # click checks the value of `--sandbox` against this too, since they share a name
     help="try this sandbox mode",
 )
 @click.option("--network", cls=HostOption, type=click.Choice(["deny", "allow"]), help="try this network setting")
