@@ -195,7 +195,10 @@ class GoalStore:
     def require_none(self, session_id: str) -> None:
         """Raise `Conflict` if the session has a Goal that has not ended."""
         if (old := self.get(session_id)) and not old.is_finished:
-            raise Conflict(f"This session has a Goal that is {old.standing}. The user must end or cancel it first.")
+            raise Conflict(
+                f"This session has a Goal that is {old.standing}. The user can go on with it by `zuno goal resume`, "
+                "or make way for another by `zuno goal cancel`."
+            )
 
     def create(self, session_id: str, goal: Goal) -> Goal:
         """Make a draft the session's active Goal, with no receipts yet."""

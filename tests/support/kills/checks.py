@@ -48,6 +48,8 @@ def in_the_end(state, requests):
         for job in state.jobs
         if job["status"] != "completed" and (job["node"], job["status"]) != ("fix.1", "failed")
     )
+    if state.goal_status() not in (None, "complete"):
+        yield f"the Goal is left {state.goal_status()}"
     yield from (f"input was never heard: {item['text']}" for item in state.inbox)
     yield from (f"a file is left lying: {name}" for name in state.files if name.endswith(".tmp"))
     yield from (

@@ -56,6 +56,10 @@ class State:
     def unfinished(self):
         return [job["id"] for job in self.jobs if job["status"] != "completed" and not job["parent_job"]]
 
+    def goal_status(self):
+        codes = [notice["code"] for notice in self.of("notice") if notice["code"].startswith("goal_")]
+        return codes[-1].removeprefix("goal_") if codes else None
+
     def phases(self):
         """All that was under way."""
         if not self.of("request_sent"):

@@ -25,7 +25,7 @@ from zuno.host.actions.undo import Undo
 KINDS = {"clock": 50, "request": 10, "commit": 20, "edit": 12, "file": 8}  # and their weights
 PATIENCE = 80  # seconds for a process that is not killed
 AGAIN = 0.3  # the chance that a kill is aimed at a recovering process
-AS_GOAL = 0.25  # the chance that the prompts have a check
+AS_GOAL = 1.00  # the chance that the first prompt has a check, and so is a Goal
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class Trial:
         self.scenario = Scenario(project, strategy)
         self.state = None
         self.verdict = Verdict(NEVER)
-        self._flags = ()  # of each `zuno run`
+        self._flags = ()  # of the `zuno run` that begins the session
         self._respond = project.server.respond
         self._git = _git_folder(project)
         self._brand = random.SystemRandom().randrange(1000, 800_000)
@@ -138,19 +138,22 @@ class Trial:
         for name in wanted if rng.random() < 0.15 else ():
             applied = True
             self._zuno(perhaps(), "work", "apply", name)
-        if rng.random() < 0.5 and self._converse(perhaps()):
+        # A Goal does not end while a job is uncertain, and the scripted model would never look into one.
+        if rng.random() < 0.5 and not self._flags and self._converse(perhaps()):
             verdict.faults += checks.once_settled(self.state)
         while not verdict.faults:
             if unfinished := self.state.unfinished():
                 self._zuno(perhaps(), "job", "resume", rng.choice(unfinished))
+            elif self.state.goal_status() == "paused":
+                self._zuno(perhaps(), "goal", "resume", "--auto")
             elif self._converse(perhaps()) and not self.state.unfinished():
                 self._conclude(may_undo=not applied)  # what a person applied is no turn's to undo
                 break
 
     def _converse(self, moment):
         prompt = self.scenario.name("prompt")
-        again = ["-c"] if self.state and self.state.root else []
-        ended = self._zuno(moment, "run", "--auto", *self._flags, *again, prompt)
+        flags = ["-c"] if self.state and self.state.root else self._flags
+        ended = self._zuno(moment, "run", "--auto", *flags, prompt)
         if ended and prompt not in self._output:
             self.verdict.faults.append(f"the answer was not printed: {self._output}")
         return ended
@@ -180,9 +183,10 @@ class Trial:
         verdict.steps.append(f"zuno {' '.join(arguments)}" + (f", killed at {moment}" if killed else ""))
         # A kill may leave an isolated child's work kept, and the run that hears of it then says so by its exit code.
         is_unmerged = process.returncode == 5 and "kept, not merged" in self._errors
-        if (process.returncode and not (killed or is_unmerged)) or "Traceback" in self._errors:
-            verdict.faults.append(f"zuno {arguments[0]} failed: {self._output}{self._errors}")
         self._check()
+        is_paused = process.returncode == 4 and self.state.goal_status() == "paused"  # for a call that is uncertain
+        if (process.returncode and not (killed or is_unmerged or is_paused)) or "Traceback" in self._errors:
+            verdict.faults.append(f"zuno {arguments[0]} failed: {self._output}{self._errors}")
         return not killed
 
     def _check(self):
