@@ -50,7 +50,7 @@ async def run_flow(project, resume=None):
 
 
 def kept_work(project):
-    return list(project.home.glob(".local/share/zuno/worktrees/*/wrk_*/about.json"))
+    return list(project.home.glob(".local/share/zuno/worktrees/*/*/about.json"))
 
 
 @pytest.mark.parametrize("attempts", [1, 2])
@@ -147,10 +147,22 @@ async def test_cancelling_the_final_check_cancels_the_workflow_and_leaves_no_cop
     project.script("fixer", shell("touch slow"), "Done.")
     async with project.open() as host:
         job = await host.start_job((await host.create_session(title="test")).id, "workflow", "flow", "go")
-        await until(lambda: list(project.home.glob(".local/share/zuno/worktrees/*/wrk_*/tree/began")))
+        await until(lambda: list(project.home.glob(".local/share/zuno/worktrees/*/*/tree/began")))
         await host.stop(job.session)
         assert store_of(host).jobs.get(job.id).status == "cancelled"
     assert (project.has("began"), kept_work(project)) == (False, [])
+
+
+def test_the_copy_of_a_final_check_that_was_killed_is_no_kept_work_and_is_removed(project):
+    check = "[ ! -e slow ] || { touch began; sleep 60; }"
+    flow(project, isolated("a", "general", check=check), node("b", "fixer", "a"))
+    project.script("fixer", shell("touch slow"), "Done.")
+    process = project.start("workflow", "run", "flow", "go")
+    [began] = wait_for(lambda: list(project.home.glob(".local/share/zuno/worktrees/*/*/tree/began")))
+    process.kill()
+    process.wait()
+    assert project.zuno("work", "list", "--format", "json").stdout.strip() == "[]"
+    assert not began.exists()
 
 
 async def test_a_final_check_that_cannot_be_run_fails_its_node_and_loses_no_report(project):

@@ -3,6 +3,8 @@
 import os
 import time
 
+CHECK_COPY = "chk"  # the prefix for a worktree that only serves a check, and so never holds work to keep
+
 
 def new_id(prefix: str) -> str:
     """Return a unique id that sorts by the time of its making, such as `ses_019b7d5c3e2a7f31c0de`."""

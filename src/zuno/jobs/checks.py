@@ -13,7 +13,7 @@ from msgspec import Struct, json, structs
 from zuno.agents.session_config import Isolation, SessionConfig
 from zuno.core.errors import MergeConflict, StoreError, ZunoError
 from zuno.core.events import Checked, Event, FilesChanged, TurnEnded, TurnStarted
-from zuno.core.ids import new_id
+from zuno.core.ids import CHECK_COPY, new_id
 from zuno.core.messages import ToolResult
 from zuno.jobs.evidence import path_from_root
 from zuno.jobs.merge_queue import MergeQueue, Place
@@ -287,7 +287,7 @@ class Checks:
         above = (
             session_config.inherited.worktrees[:-1] if session_config.isolation else session_config.inherited.worktrees
         )
-        inherited = structs.replace(session_config.inherited, worktrees=(*above, new_id("wrk")))
+        inherited = structs.replace(session_config.inherited, worktrees=(*above, new_id(CHECK_COPY)))
         session_config = structs.replace(
             session_config, inherited=inherited, isolation=session_config.isolation or Isolation()
         )

@@ -32,7 +32,7 @@ class State:
         self.inbox = [row | json.loads(row.pop("message")) for row in inbox]
         self.root = self.sessions[0] if self.sessions else None
         self.files = files_of(project.root)
-        trees = database.parent.glob("worktrees/*/wrk_*/about.json")
+        trees = database.parent.glob("worktrees/*/*/about.json")
         self.trees = {path.parent.name: files_of(path.with_name("tree")) for path in trees if not path.parent.suffix}
 
     def of(self, *kinds, session=None):

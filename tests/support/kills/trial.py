@@ -25,7 +25,7 @@ from zuno.host.actions.undo import Undo
 KINDS = {"clock": 50, "request": 10, "commit": 20, "edit": 12, "file": 8}  # and their weights
 PATIENCE = 80  # seconds for a process that is not killed
 AGAIN = 0.3  # the chance that a kill is aimed at a recovering process
-AS_GOAL = 1.00  # the chance that the first prompt has a check, and so is a Goal
+AS_GOAL = 0.25  # the chance that the first prompt has a check, and so is a Goal
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ from zuno.changes.worktrees.position import Refs, find_position, start_by_reflog
 from zuno.changes.worktrees.repository import RememberingRepository, Repository
 from zuno.core.errors import NotMerged, ZunoError
 from zuno.core.events import FileChange
+from zuno.core.ids import CHECK_COPY
 from zuno.sandbox import repositories
 from zuno.system.files import is_spare, remove_spares, write_atomically
 from zuno.system.ignored_files import is_build_output
@@ -332,17 +333,24 @@ def all_work(folder: Path, blobs: BlobStore) -> list[Worktree]:
 
 
 async def sweep(folder: Path, blobs: BlobStore) -> None:
-    """Delete discarded trees, and those whose making a crash cut off. What a kill leaves, the next sweep takes.
+    """Delete discarded trees, and what a crash has left of half-made ones and of the copies for checks.
 
     It reads the description of all kept work, so what runs for each child calls only `empty_trash`.
     """
-    for path in folder.glob("wrk_*"):
+    for path in (*folder.glob("wrk_*"), *folder.glob(f"{CHECK_COPY}_*")):
         with suppress(InUse, OSError):
             worktree = Worktree(path, blobs)
-            if path.suffix != TRASH and not worktree.meta and path.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
+            if path.suffix != TRASH and _is_worthless(worktree):
                 with worktree.held():
                     worktree.discard()
     await empty_trash(folder, blobs)
+
+
+def _is_worthless(worktree: Worktree) -> bool:
+    """Return whether a tree can go unless it is held. A half-made one may be about to be locked, so it must be old."""
+    if worktree.meta:
+        return worktree.id.startswith(CHECK_COPY)
+    return worktree.folder.stat().st_mtime < time.time() - _ABANDONED_SECONDS
 
 
 async def empty_trash(folder: Path, blobs: BlobStore) -> None:
