@@ -153,3 +153,12 @@ async def test_a_long_message_is_sent_once_and_is_whole_after_a_compaction(proje
     assert "was compacted" in sent[-1]
     assert [text.count("FAR-DOWN") for text in sent[:4]] == [1] * 4
     assert message in sent[-1]
+
+
+async def test_a_check_serves_an_agent_that_has_no_tools_for_goals(project):
+    project.agent("orchestrator", tools=["read", "write"])
+    project.script("root", "It passes.", write("answer.txt", "42"), "Mended.")
+    project.save()
+    async with zuno.open(project.root, env=project.env) as workspace:
+        result = await workspace.run("Mend it", check="grep -q 42 answer.txt")
+    assert (result.status, result.text) == ("completed", "Mended.")

@@ -154,11 +154,11 @@ def is_goal_notice(notice: Notice) -> bool:
     return notice.goal_id is not None or notice.code in _CODES  # older logs have only the code
 
 
-def require_means(resolved: ResolvedAgent) -> None:
+def require_means(resolved: ResolvedAgent, goal: Goal) -> None:
     """Raise `UsageError` if an agent could not work on a Goal or complete it."""
     if resolved.agent.name == "plan":
         raise UsageError("A Goal does not run in plan mode. Start the work, or choose another agent.")
-    if "goal_update" not in resolved.standby_tools:
+    if not goal.is_checked_by_host and "goal_update" not in resolved.standby_tools:
         why = resolved.removed["goal_update"]
         raise UsageError(f"{resolved.agent.name} could not complete a Goal, having no goal_update: {why}.")
 

@@ -160,7 +160,7 @@ class GoalLoop:
         if session.agent == "plan":
             return self.goal_store.move(goal, "paused", PLAN_MODE, "plan_mode")
         try:
-            require_means(self._resolver.resolve(SessionConfig.of(session)))
+            require_means(self._resolver.resolve(SessionConfig.of(session)), goal)
         except ZunoError as error:
             return self.goal_store.move(goal, "blocked", str(error))
         return goal

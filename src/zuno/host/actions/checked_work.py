@@ -104,8 +104,8 @@ async def prepare(host: Operations, resolved: ResolvedAgent, text: str, work: Ch
         return Prepared(text=text, node=node, protect=() if protect == () else None)
     if not work.checks:
         return Prepared(text=text, protect=protect)
-    require_means(resolved)
     goal = structs.replace(draft(text, checks=work.checks), is_checked_by_host=True)
+    require_means(resolved, goal)
     return Prepared(text=text, protect=protect, goal=goal)
 
 

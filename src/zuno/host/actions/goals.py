@@ -137,7 +137,7 @@ async def start(
 
     `context`, such as the text of a file, follows the objective in that message, and is no part of the Goal.
     """
-    await _check(host, session_id)
+    await _check(host, session_id, goal)
     async with host._store.transaction():
         host._goals.goal_store.create(session_id, goal)
     return await host.submit(session_id, goal.objective + context, attachments=attachments)
@@ -146,8 +146,7 @@ async def start(
 async def resume(host: Operations, session_id: str) -> None:
     """Take over a session's unfinished Goal, make it active, and pursue it."""
     goal_store = host._goals.goal_store
-    goal_store.unfinished(session_id)
-    await _check(host, session_id)
+    await _check(host, session_id, goal_store.unfinished(session_id))
     async with host._store.transaction():
         goal = goal_store.unfinished(session_id)
         me = host._store.owners.register()
@@ -161,10 +160,10 @@ async def resume(host: Operations, session_id: str) -> None:
     host._goals.pursue(session_id)
 
 
-async def _check(host: Operations, session_id: str) -> None:
-    """Raise unless the session is a root whose agent and model can pursue a Goal."""
+async def _check(host: Operations, session_id: str, goal: Goal) -> None:
+    """Raise unless the session is a root whose agent and model can pursue the Goal."""
     caller = await host.caller(session_id)
     if caller.session.parent:
         raise UsageError(f"{session_id} is a child. Only its root, {caller.session.root}, can have a Goal.")
-    require_means(caller.resolved)
+    require_means(caller.resolved, goal)
     require_price(host._runtime.budgets.configured(caller.session), caller.resolved.routed.route.model)
