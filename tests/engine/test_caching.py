@@ -427,7 +427,32 @@ async def test_items_and_attempts_share_their_prompt_in_the_cache(project, surfa
         assert len(openings) == 2  # a child's second request has the same blocks as its first
 
 
-async def test_on_openai_each_child_keeps_a_cache_key_of_its_own(project):
+@pytest.mark.parametrize("is_refused", [False, True])
+async def test_items_on_a_recent_gpt_share_a_key_and_breakpoints(project, is_refused):
+    project.serve("responses", cost=OPUS)
+    project.config["provider"]["openai"] = project.config["provider"]["lab"]
+    project.agent("fixer", model="openai/fixer")
+    work = node("work", "fixer", prompt="GUIDE\nMend {{item}}", forEach={"items": ["a", "b"]})
+    project.config["workflows"] = {"flow": {"nodes": [work], "maxParallel": 1}}
+
+    def answer(request):
+        if is_refused and b"breakpoint" in request.content:
+            return Answer("Unknown parameter: prompt_cache_breakpoint", status=400)
+        return "mended" if request.results else read()
+
+    project.script("fixer", answer)
+    async with project.open() as host:
+        assert (await (await host.session().start_job("workflow", "flow", "go")).result()).status == "completed"
+
+    first, follow_up, sibling, _ = project.sent("fixer")[-4:]
+    assert first.body["prompt_cache_key"] == sibling.body["prompt_cache_key"]
+    assert follow_up.body["input"][:2] == first.body["input"]
+    common = os.path.commonprefix([first.content, sibling.content])  # noqa: RUF071
+    system, _, shared_prompt = common.partition(b"GUIDE")
+    assert [b"prompt_cache_breakpoint" in part for part in (system, shared_prompt)] == [not is_refused] * 2
+
+
+async def test_on_an_earlier_gpt_each_child_keeps_a_cache_key_of_its_own(project):
     project.serve("responses")
     project.script("root", [task("explorer", f"Look at {name}") for name in "ab"], "done")
     project.script("explorer", lambda request: "found" if request.results else read())

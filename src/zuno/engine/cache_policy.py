@@ -5,7 +5,7 @@ from msgspec import Struct, structs
 from zuno.config.schema import CacheConfig
 from zuno.core.messages import Usage
 from zuno.core.models import Model, Route
-from zuno.providers.caching import FIVE_MINUTES, HOUR, cache_terms, is_marked_claude
+from zuno.providers.caching import FIVE_MINUTES, HOUR, cache_terms
 
 HOUR_WRITE_FACTOR = 2  # times the price of input
 WARM_AT = 0.9  # of the lifetime
@@ -39,7 +39,7 @@ def plan_warming(route: Route, tokens: int, settings: CacheConfig) -> Warming | 
 
 def is_worth_sharing(route: Route, tokens: int) -> bool:
     """Return whether a child should wait for a sibling to cache the `tokens` that they share."""
-    return is_marked_claude(route.model) and miss_cost(route.model, tokens) >= LEAST_SAVING
+    return cache_terms(route) is not None and miss_cost(route.model, tokens) >= LEAST_SAVING
 
 
 def miss_cost(model: Model, tokens: int) -> float:

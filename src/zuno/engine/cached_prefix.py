@@ -8,7 +8,7 @@ from zuno.core.events import WARMING, WARMING_NOTICE, CommandProgress, EpochStar
 from zuno.core.messages import AssistantMessage, Repair, Usage
 from zuno.core.models import Conversation, Provider, Route
 from zuno.engine.turn_config import Prompt
-from zuno.providers.caching import FIVE_MINUTES, HOUR, cache_terms, is_marked_claude
+from zuno.providers.caching import FIVE_MINUTES, HOUR, cache_terms
 from zuno.providers.tool_support import with_plain_tools
 from zuno.store.log import Log
 from zuno.store.sessions import Session
@@ -74,11 +74,11 @@ class CachedPrefix(Struct, frozen=True):
 def converse(provider: Provider, route: Route, prompt: Prompt, session: Session) -> Conversation:
     """Begin a conversation for one of a session's epochs. All that are begun so share one cache.
 
-    A team on Claude has one cache key, so that a gateway sends siblings to the provider that holds their shared prefix.
-    Elsewhere each session has its own: at OpenAI a busy key can overflow its machine, and one missed history costs
-    more than a shared prefix saves. docs/reference/cost.md has the figures.
+    Where the service has cache terms, a team has one cache key, so that siblings find their shared prefix. Elsewhere
+    each session has its own: before GPT-5.6 a busy key can overflow its machine at OpenAI, and one missed history costs
+    more than a shared prefix saves.
     """
-    key = session.root if is_marked_claude(route.model) else session.id
+    key = session.root if cache_terms(route) else session.id
     route = with_plain_tools(route) if prompt.plain_tools else route
     return provider.converse(route, prompt.system, prompt.tools, cache_key=key)
 

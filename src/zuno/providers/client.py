@@ -23,6 +23,7 @@ MAX_MESSAGE_CHARACTERS = 1000
 # Fields that Zuno sends unasked and can do without, with the words by which a service refuses each.
 EXTRAS = {
     "eager_input_streaming": "eager_input_streaming",  # gateways that check every field
+    "prompt_cache_breakpoint": "prompt_cache_breakpoint",  # gateways in front of OpenAI
     "reasoning.summary": "reasoning summaries",  # OpenAI, for an organisation that is not verified
 }
 USAGE_WAIT = 5.0  # seconds that a whole reply waits for its usage

@@ -6,7 +6,7 @@ one another and come out the same after a restart.
 """
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 import msgspec
 from msgspec import Struct
@@ -81,6 +81,7 @@ class HistoryRules(Protocol):
 
     model: Model
     profile: Profile
+    markers_move: ClassVar[bool]
 
     @property
     def calls_as_text(self) -> bool: ...
@@ -156,7 +157,8 @@ class TurnSequence:
 
     def _close_turn(self, reply: list[Part]) -> list[Turn]:
         """End the user's open turn with a reply, and return both."""
-        self._open_turn.shared = 0  # later requests need all four markers that Claude allows
+        if self._wire.markers_move:
+            self._open_turn.shared = 0  # later requests need all four markers that Claude allows
         completed = [*self.ending, ModelTurn(reply)]
         self._has_replied = True
         self._open_turn = UserTurn()

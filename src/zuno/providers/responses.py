@@ -1,5 +1,6 @@
 """OpenAI Responses, without server-side state: reasoning travels encrypted in every request."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -15,6 +16,7 @@ from zuno.providers.token_counts import TokenCounts
 from zuno.providers.wire import Reader, Wire
 
 SMALLEST_LIMIT = 16
+BREAKPOINT = "prompt_cache_breakpoint"
 ITEM_KINDS: dict[str, Kind] = {
     "message": "text",
     "reasoning": "reasoning",
@@ -54,6 +56,12 @@ class ResponsesWire(Wire):
 
     path = "/responses"
     history_field = "input"
+    markers_move = False  # the service marks the latest message itself
+
+    @property
+    def marks_cache(self) -> bool:
+        """From GPT-5.6 on, a prefix is cached only where a breakpoint ends it. What siblings share needs one."""
+        return bills_openai_writes(self.model) and self.cache != "none" and BREAKPOINT not in self.refused_extras
 
     def fields(self, limit: int | None) -> Json:
         options = self.options
@@ -91,7 +99,8 @@ class ResponsesWire(Wire):
 
     def opening(self) -> list[Json]:
         # Not `instructions`, which some models place after the input, outside the cached prefix.
-        return [_message("system", self.system)] if self.system else []
+        content = _marked_blocks([self.system], 1) if self.marks_cache else self.system
+        return [_message("system", content)] if self.system else []
 
     def result_holds(self, medium: Medium) -> bool:
         return self.profile.openai_reasoning  # servers of other models take only text there
@@ -99,6 +108,8 @@ class ResponsesWire(Wire):
     def user_entries(self, turn: UserTurn, *, marked: bool) -> list[Json]:
         entries = [_output(result, custom=self._is_custom(result.call_opaque)) for result in turn.results]
         content = [*map(_block, turn.items)] if turn.has_media else turn.text
+        if turn.shared:
+            content = _marked_blocks(turn.items, turn.shared)
         if content:
             entries.append(_message("user", content))
         if added := self.added_tools(turn):
@@ -162,6 +173,13 @@ def _block(item: str | Medium) -> Json:
     if item.kind == "pdf":
         return {"type": "input_file", "filename": item.pdf_name, "file_data": item.url}
     return {"type": "input_image", "image_url": item.url, "detail": "auto"}
+
+
+def _marked_blocks(items: Sequence[str | Medium], count: int) -> list[Json]:
+    """Return the items as blocks, with a cache breakpoint after the first `count`."""
+    blocks = [*map(_block, items)]
+    blocks[count - 1][BREAKPOINT] = {"mode": "explicit"}
+    return blocks
 
 
 def _message(role: str, content: str | list[Json]) -> Json:

@@ -45,6 +45,7 @@ class Wire(ABC):
     history_field: ClassVar[str] = "messages"
     calls_need_tools: ClassVar[bool] = False  # a history with calls is refused when no tool is declared
     media_kinds: ClassVar[tuple[str, ...]] = ("image", "pdf")
+    markers_move: ClassVar[bool] = True  # each request marks its own end in the cache, so earlier markers must go
     stream_type: ClassVar[str] = "text/event-stream"
     auth_hint: ClassVar[str] = " (check the provider's API key)"  # follows the refusal of a credential
 
@@ -164,7 +165,7 @@ class Bodies:
         self._folder = folder
         self.attachments: AttachmentEncoder | None = None  # from the first attachment on
         # The previous request's end is marked again, since a service looks only 20 blocks back for a cached prefix.
-        self._still_marked = 2 if wire.marks_cache else 0
+        self._still_marked = 2 if wire.marks_cache and wire.markers_move else 0
         self._frame: tuple[object, bytes, bytes] | None = None  # what `_around_history` depends on, and its result
         self._restart()
 
