@@ -40,7 +40,7 @@ class Skipped(Struct, frozen=True):
 
 
 class Change(Struct, frozen=True):
-    """What a review covers. Paths start at the project's root."""
+    """What a review covers. Paths start at the project's root, and have their secrets masked."""
 
     base: Base
     paths: tuple[str, ...]  # to which it was narrowed, if any
@@ -85,14 +85,18 @@ async def read_change(
         text = text_of((await branch.read([version])).get(version, "missing"))
         return _masked(text.decode("utf-8-sig", "replace").strip(), readers) if isinstance(text, bytes) else ""
 
+    def named(path: bytes) -> str:
+        return _masked(shown(path), readers)
+
     comparison = Comparison(read)
     changes = await branch.changes(base.commit)
     diffs = [diff for diff in await comparison.files(changes) if _is_within(diff.path, paths)]
     # The base says what is generated, so that a change cannot hide a file by marking it or by moving it.
     generated = await generated_paths(root, base.commit, [path for diff in diffs for path in (diff.source, diff.path)])
-    suspect = await steering_files(settings, [change.path for change in changes])
+    stand_ins = await base_instructions(settings, changes, masked_text)
+    suspect = await steering_files(settings, changes, stand_ins, masked_text)
 
-    skipped = [Skipped(shown(path), "submodule") for path in branch.submodules if _is_within(path, paths)]
+    skipped = [Skipped(named(path), "submodule") for path in branch.submodules if _is_within(path, paths)]
     reviewed: list[FileDiff] = []
     line_counts = {}
     pieces: list[_Piece] = []
@@ -101,7 +105,7 @@ async def read_change(
         if index % FILES_AT_ONCE == 0:
             batch = diffs[index : index + FILES_AT_ONCE]
             texts = await branch.read([version for one in batch for version in one.steps[0] if version])
-        name = shown(diff.path)
+        name = named(diff.path)
         old, new = diff.steps[0]
         why = "generated" if {diff.source, diff.path} <= generated else _why_withheld(diff, readers)
         if why:
@@ -123,7 +127,8 @@ async def read_change(
             continue
         reviewed.append(diff)
         line_counts[name] = _count_lines(contents[-1])
-        pieces += _pieces(diff, lines, room)
+        status = f"renamed from {named(diff.source)}" if diff.status == "renamed" else diff.status
+        pieces += _pieces(name, status, lines, room)
         tokens += sum(map(count_tokens, lines))
         if tokens > MAX_BRIEFINGS * room:
             raise _too_large(diffs, base, room)
@@ -133,9 +138,8 @@ async def read_change(
         raise _too_large(diffs, base, room)
     added = sum(diff.added for diff in reviewed)
     removed = sum(diff.removed for diff in reviewed)
-    change = Change(base, tuple(paths), line_counts, added, removed, tuple(skipped), tuple(map(shown, suspect)))
+    change = Change(base, tuple(paths), line_counts, added, removed, tuple(skipped), tuple(map(named, suspect)))
     messages = shorten(_masked(await commit_messages(root, base), readers), MAX_MESSAGE_CHARS)
-    stand_ins = await base_instructions(settings, changes, masked_text)
     return change, [_briefing(change, messages, group, stand_ins) for group in groups]
 
 
@@ -214,10 +218,8 @@ def _numbered(patch: str, parts: Sequence[Entry], *, is_deleted: bool) -> Iterat
             yield f"{' ' * len(str(number))} {line}"
 
 
-def _pieces(diff: FileDiff, lines: Sequence[str], room: int) -> Iterator[_Piece]:
+def _pieces(name: str, status: str, lines: Sequence[str], room: int) -> Iterator[_Piece]:
     """Yield a file's diff under its heading, in several pieces if it has more tokens than there is room for."""
-    name = shown(diff.path)
-    status = f"renamed from {shown(diff.source)}" if diff.status == "renamed" else diff.status
     runs: list[list[str]] = [[]]
     size = 0
     for line in lines:
