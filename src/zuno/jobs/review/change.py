@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -85,9 +86,7 @@ async def read_change(
         text = text_of((await branch.read([version])).get(version, "missing"))
         return _masked(text.decode("utf-8-sig", "replace").strip(), readers) if isinstance(text, bytes) else ""
 
-    def named(path: bytes) -> str:
-        return _masked(shown(path), readers)
-
+    named = partial(_name, readers)
     comparison = Comparison(read)
     changes = await branch.changes(base.commit)
     diffs = [diff for diff in await comparison.files(changes) if _is_within(diff.path, paths)]
@@ -182,6 +181,11 @@ def _masked(text: str, readers: Sequence[Workspace]) -> str:
             replacements.append((span, mask + "\n" * secret.count("\n")))
         text = replace_spans(text, replacements)
     return text
+
+
+def _name(readers: Sequence[Workspace], path: bytes) -> str:
+    """Return a file's name as the review gives it. The name too may hold a secret."""
+    return _masked(shown(path), readers)
 
 
 def _count_lines(text: bytes) -> int:

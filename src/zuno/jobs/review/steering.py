@@ -49,10 +49,9 @@ async def steering_files(
 async def _base_has_claude_md(folder: Path, files: Mapping[Path, FileChange], text_of: TextOf) -> bool:
     """Return whether a folder's `CLAUDE.md` counts in the base: it stands alone there, or adds to `AGENTS.md`."""
     agents, claude = (folder / name for name in SHARED_NAMES)
-    if claude in files:
-        text = await text_of(files[claude].old) if files[claude].old else ""
-    else:
-        text = _text_on_disk(claude)
+    if claude in files and not files[claude].old:
+        return False
+    text = await text_of(files[claude].old) if claude in files else _text_on_disk(claude)
     stood_alone = agents in files and not files[agents].old
     return bool(text) and (stood_alone or bool(re.search(r"@(?:\./)?AGENTS\.md", text)))
 
