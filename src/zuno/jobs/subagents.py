@@ -98,7 +98,7 @@ class TaskSpec(Struct, frozen=True, kw_only=True):
     def with_check(self, text: str) -> str:
         """Return a text for the child, with the check if there is one."""
         if self.check and self.item is not None:  # the item stays last, after all that its siblings share
-            return f"{announce(self.check)}\nThe host sets $ZUNO_ITEM to your item.\n\n{text}"
+            return f"{announce(self.check)}\n$ZUNO_ITEM is your item, in your commands too.\n\n{text}"
         return f"{text}\n\n{announce(self.check)}" if self.check else text
 
 
@@ -381,7 +381,7 @@ class Subagents:
             if not (complaint and attempts_left):
                 return _result_of(task, outcome, complaint)
             async with self.store.transaction():
-                self.store.inbox.add(child.id, UserMessage(complaint), "queue")
+                self.store.inbox.add(child.id, UserMessage(self.diffs.mask(complaint)), "queue")
 
     async def _standing_answer(self, child: Session, task: TaskSpec, lease: "WorktreeLease | None") -> str | None:
         """Return the child's earlier answer if only its check and merge are left, or None if it must take a turn."""

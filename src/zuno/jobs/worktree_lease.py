@@ -60,13 +60,16 @@ class WorktreeLease:
         project_policy: SandboxPolicy,
         run_setup: RunSetup,
         has_processes: Callable[[Path], bool],
+        mask: Callable[[str], str],
         child: Session,
     ) -> None:
         """`project_policy` says which of the project's files a merge may write.
 
-        `has_processes` says whether a process that a command started in a tree may still run.
+        `has_processes` says whether a process that a command started in a tree may still run. `mask` hides the
+        secrets in what the child is told, since a file's name may hold one.
         """
         self._spares = spares
+        self._mask = mask
         self._has_processes = has_processes
         self._tracking = tracking
         self._project_policy = project_policy
@@ -267,8 +270,9 @@ class WorktreeLease:
         if merged.conflicts:
             reasons = listing(f"{shown(path)} ({why})" for path, why in merged.conflicts.items())
             lines.append(f"These could not be brought in. Take back your change to them, and report it: {reasons}.")
+        note = UserMessage(self._mask("\n".join(lines)), "note")
         async with self._tracking.store.transaction():
-            self._tracking.store.inbox.add(self._child.id, UserMessage("\n".join(lines), "note"), delivery)
+            self._tracking.store.inbox.add(self._child.id, note, delivery)
 
     async def _refresh(self, expected: Sequence[FileChange]) -> bool:
         worktree = self._worktree

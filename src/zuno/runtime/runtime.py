@@ -212,5 +212,6 @@ class Runtime:
             project_policy,
             self.commands.run_setup,
             self._sandbox.may_have_processes,
+            self.subagents.diffs.mask,
             child,
         )

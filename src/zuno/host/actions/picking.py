@@ -57,7 +57,8 @@ async def pick_attempt(host: Operations, contest: ContestView, number: int) -> s
                 record.note(former, is_chosen=False, rank=None, reason=f"the user picked {number} in its place")
             record.note(number, is_chosen=True, reason="the user picked it")
 
-    changed = listing(dict.fromkeys(shown(change.path) for change in made)) or "no file"
+    masker = host._runtime.workspaces.secrets.masker()
+    changed = listing(dict.fromkeys(masker.mask(shown(change.path)) for change in made)) or "no file"
     done = f"Merged attempt {number}" + (f" in place of attempt {former}" if former else "")
     message = f"{done}, which changed {changed}.{_CHECK_REMARKS.get(attempt.check, '')}"
     note = f"The user picked another attempt at {contest.job.node}, so read its files again. {message}"

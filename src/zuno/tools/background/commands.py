@@ -107,7 +107,7 @@ class Commands:
         task.command = command
         task.is_kept = is_kept
         task.run = run = asyncio.ensure_future(execute(replace(command, sink=OutputSink(task.write, on_start))))
-        task.life = spawn(self._supervise(task, run, started, deliver), "background command")
+        task.life = spawn(self._supervise(task, run, started, deliver, limits), "background command")
         self._tasks[task.entry.id] = task
         if not lasting:
             task.awaited_until = clock.now() + (command.timeout + 2 if command.timeout else LINGER_TIMEOUT)
@@ -172,12 +172,19 @@ class Commands:
             await transcript.take_input(queued=False)
 
     async def _supervise(
-        self, task: Task, run: "asyncio.Future[ObservedExit]", started: "asyncio.Future[None]", deliver: Deliver
+        self,
+        task: Task,
+        run: "asyncio.Future[ObservedExit]",
+        started: "asyncio.Future[None]",
+        deliver: Deliver,
+        limits: OutputLimits,
     ) -> None:
         """Wait for a command's end, record it, and report it unless a call has told the model already."""
         await asyncio.wait([run])
         task.close()
         ending, code = _ending(task, run)
+        if limits.masker:  # it may name files
+            ending = limits.masker.mask(ending)
         observed = None if run.cancelled() or run.exception() else run.result().run
         task.entry = replace(task.entry, ending=ending, code=code, dropped=task.spool.dropped, run=observed)
         task.ended.set()
