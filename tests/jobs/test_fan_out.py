@@ -123,7 +123,7 @@ async def test_items_that_all_add_to_one_file_each_resolve_one_conflict_at_most(
     def work(request):
         if request.entries[-1][0] != "user":
             return "Added."
-        return shell("sed -i '/^[<=>]/d' notes.txt" if request.results else f"echo {item_of(request)} >> notes.txt")
+        return shell("sed -i '/^[<=>]/d' notes.txt" if request.results else "echo $ZUNO_ITEM >> notes.txt")
 
     check = 'grep -qx "$ZUNO_ITEM" notes.txt'
     flow(project, each(forEach={"items": list("abcd")}, isolation="worktree", check=check, recheck=False))

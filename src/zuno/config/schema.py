@@ -275,7 +275,7 @@ class Node(Section, frozen=True, rename="camel"):
     cascade: Annotated[tuple[str, ...], Meta(max_length=8)] = ()
     """Models that take over in turn, from the original files, when the check still fails after the node's own model."""
     for_each: ForEach | None = None
-    """Runs the node once for each item, which is `{{item}}` in the prompt and `$ZUNO_ITEM` in the check."""
+    """Runs the node once for each item, which is `{{item}}` in the prompt and `$ZUNO_ITEM` in commands."""
     pilot: Annotated[int, Meta(ge=0)] = DEFAULT_PILOT
     """With forEach: how many items run before the cost of all is projected. 0 turns that off."""
     max_failures: Annotated[int, Meta(ge=0)] = DEFAULT_MAX_FAILURES

@@ -65,6 +65,14 @@ class ConfiguredCommands:
         worktree = self._workspaces.worktree(resolved.session_config)
         return self._workspaces.build(session, resolved, self._workspaces.discover_skills(worktree), worktree)
 
+    def variables(self, session: Session) -> dict[str, str]:
+        """Return the variables of a session's check. Its own commands get them too, so that it can run the check."""
+        item = self._tracking.store.documents.get(session.id, ITEM, str) if session.parent else None
+        if not item:
+            return {}
+        worktree = self._workspaces.worktree(SessionConfig.of(session))
+        return {"ZUNO_ITEM": worktree.relocate(item) if worktree else item}
+
     async def run_check(self, session: Session, script: str, read_only: Iterable[str] = ()) -> Exit:
         """Run a check where a session works, confined as the session's own commands are, and record what it changes.
 
@@ -76,17 +84,14 @@ class ConfiguredCommands:
         policy = structs.replace(policy, protected=(*policy.protected, *files))
         workspace = structs.replace(workspace, sandbox_policy=policy)
 
-        item = self._tracking.store.documents.get(session.id, ITEM, str)
         if worktree := self._workspaces.worktree(SessionConfig.of(session)):
             script = worktree.relocate(script)
-            item = item and worktree.relocate(item)
         journal = None if policy.mode == "read-only" else Journal()
         masker = workspace.limits.masker
         title = masker.mask(script) if masker else script
         progress = Progress(self._tracking.store, session, "check", new_id("cmd"), title)
         command = Command(script, workspace.cwd, COMMAND_SECONDS, journal=journal, show_output=progress.show)
-        if item:
-            command = structs.replace(command, variables={"ZUNO_ITEM": item})
+        command = structs.replace(command, variables=self.variables(session))
         job = self._tracking.store.jobs.working_in(session.id)
         if job and not job.parent_job:  # a model wrote this check, so it sees no more than the model's commands do
             policy = await CommandAnalyzer(workspace).sandbox_policy(command)
@@ -95,9 +100,10 @@ class ConfiguredCommands:
         async with self._tracking.recorder(session, workspace).watching(journal), progress:
             temp = partial(self._sandbox.temp_folder, session.root)
             check = partial(run_check, command, execute, temp=temp, explain=partial(self._sandbox.explain, policy))
-            if policy.protect:
-                return await self._workspaces.guards.run_check(session, policy, check)
-            return await check()
+            if not policy.protect:
+                return await check()
+            ended = await self._workspaces.guards.run_check(session, policy, check)
+            return structs.replace(ended, text=masker.mask(ended.text)) if masker else ended  # the guard names files
 
     async def run_listing(self, session: Session, script: str, most_bytes: int) -> tuple[bytes, Exit]:
         """Run a command that may only read. Return its standard output, and its end with its standard error.

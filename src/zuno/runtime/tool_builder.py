@@ -70,6 +70,7 @@ class ToolBuilder:
             prompter=self._prompter,
             hosts=resolved.host_rules(parent.session, self._prompter),
             launch_in_background=self._launcher(ready.get("bg")) if "bg" in resolved.tools else None,
+            variables=self._subagents.commands.variables(parent.session),
         )
 
         tools: dict[str, Tool[Any]] = {}

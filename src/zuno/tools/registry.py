@@ -62,6 +62,7 @@ class ToolContext(Struct, frozen=True, kw_only=True):
     prompter: UserPrompter
     hosts: HostRules
     launch_in_background: Launch | None  # None if the agent does not have `bg`
+    variables: dict[str, str] = {}  # that its commands get
 
 
 class BuiltBy(Enum):
@@ -94,7 +95,7 @@ class BuiltinTool(Struct, frozen=True):
 
 
 def _shell(turn: ToolContext) -> Shell:
-    return Shell(turn.workspace, turn.sandbox, turn.session.root, turn.launch_in_background, turn.hosts)
+    return Shell(turn.workspace, turn.sandbox, turn.session.root, turn.launch_in_background, turn.hosts, turn.variables)
 
 
 def _git(turn: ToolContext) -> Tool[Any]:

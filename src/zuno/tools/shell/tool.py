@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Annotated, Literal
 
@@ -72,7 +72,7 @@ class Shell(Tool[ShellArguments]):
     """Runs a Bash script in the sandbox, once the rules have judged every command and path in it.
 
     It owns one turn's analyzer. `group` names the sandbox session that its commands share. With no `launch`, they run
-    only in the foreground, and with no `host_rules` they get no proxy.
+    only in the foreground, and with no `host_rules` they get no proxy. `variables` are added to their environment.
     """
 
     name = "shell"
@@ -91,12 +91,14 @@ class Shell(Tool[ShellArguments]):
         group: str,
         launch: Launch | None = None,
         host_rules: HostRules | None = None,
+        variables: Mapping[str, str] | None = None,
     ) -> None:
         self._workspace = workspace
         self._sandbox = sandbox
         self._group = group
         self._launch = launch
         self._host_rules = host_rules
+        self._variables = variables or {}
         self._analyzer = CommandAnalyzer(workspace)
 
     def propose(self, arguments: ShellArguments, context: CallContext) -> Proposal:
@@ -129,6 +131,7 @@ class Shell(Tool[ShellArguments]):
             journal=journal,
             hosts=CommandHosts(self._host_rules, script, context.call_id) if self._host_rules else None,
             show_output=context.show_output,
+            variables=self._variables,
         )
         title = _title_of(script)
         run: Callable[[], Awaitable[Output]] = partial(self._run, command)
