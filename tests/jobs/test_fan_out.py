@@ -133,6 +133,18 @@ async def test_items_that_all_add_to_one_file_each_resolve_one_conflict_at_most(
     assert sorted(project.text("notes.txt").splitlines()[1:]) == list("abcd")
 
 
+async def test_only_the_item_hears_that_its_copy_was_brought_up_to_date(project):
+    def finish(request):
+        project.write("notes.txt", f"the user's edit {len(project.sent('fixer'))}")
+        return "Done."
+
+    flow(project, each(forEach={"items": ["a"]}, isolation="worktree", check="echo amiss; false", attempts=2))
+    project.script("fixer", finish)
+    _, _, part = await run(project)
+    assert "your copy now has" in said(project.sent("fixer")[-1])
+    assert "only when it passes. Its output: amiss\n" in part.report
+
+
 async def test_git_lists_names_in_other_scripts_as_they_are(project):
     project.write("-名 é.py", "")
     flow(project, each(forEach={"command": "git ls-files -o '*.py'"}, check='test -e "$ZUNO_ITEM"'))

@@ -56,6 +56,7 @@ class Verdict(Struct, frozen=True):
 
     complaint: str = ""  # for the child; empty if the check passed
     remark: str = ""  # for the report, on what was merged
+    aside: str = ""  # follows the complaint for the child alone, since it is about the child's own copy
 
 
 class _FileReserved(Exception):
@@ -125,10 +126,10 @@ class Checks:
         latest_first = sorted(jobs, key=lambda job: job.ended or 0, reverse=True)
         return list(takewhile(lambda job: job.status != "completed", latest_first))
 
-    async def run(self, child: Session, command: str, circumstances: str = "") -> str:
+    async def run(self, child: Session, command: str) -> str:
         """Run a check where the child works. Return the complaint for the child, or nothing if the check passed."""
         result = await self._run_command(self._store.sessions.get(child.id), command)  # its turns may have narrowed it
-        return await self._judge(child, command, result, circumstances)
+        return await self._judge(child, command, result)
 
     async def run_and_merge(
         self,
@@ -153,8 +154,9 @@ class Checks:
                 async with self._slots.lend(child.id):  # the child that it waits for may need one for its own children
                     await ended.wait()
             with suppress(_FileReserved), queue.joined(changes) as place:
-                if complaint := await self._run_until_first(child, command, lease, queue, place):
-                    return Verdict(complaint)
+                verdict = await self._run_until_first(child, command, lease, queue, place)
+                if verdict.complaint:
+                    return verdict
                 await release()
                 verdict = await self._merge(child, command, lease, queue, place, may_retry=may_retry)
                 break
@@ -164,13 +166,13 @@ class Checks:
 
     async def _run_until_first(
         self, child: Session, command: str, lease: "WorktreeLease", queue: MergeQueue, place: Place
-    ) -> str:
+    ) -> Verdict:
         """Keep a child's check current with the files that its merge should give, until it is its turn to merge.
 
-        Return the complaint, if it fails on the parent's real files. An earlier failure may be the fault of one ahead.
+        It has a complaint if it fails on the parent's real files. An earlier failure may be the fault of one ahead.
         Raises `_FileReserved` if it must leave the queue.
         """
-        complaint = ""
+        verdict = Verdict()
         has_run = False
         while True:
             if queue.reservation_against(child.id, place.changes):
@@ -180,15 +182,15 @@ class Checks:
             if (expected := place.expected()) is not None:
                 has_changed = await lease.refresh(expected)
                 if has_changed or not has_run:
-                    complaint = await self.run(child, command, BROUGHT_IN if has_changed else "")
-                    place.note_check(passed=not complaint)
+                    verdict = Verdict(await self.run(child, command), aside=BROUGHT_IN if has_changed else "")
+                    place.note_check(passed=not verdict.complaint)
                     has_run = has_just_run = True
             if is_first:
                 break
             await place.wait()
-        if has_just_run and not complaint and await lease.refresh():  # the files changed during that check
-            complaint = await self.run(child, command, BROUGHT_IN)
-        return complaint
+        if has_just_run and not verdict.complaint and await lease.refresh():  # the files changed during that check
+            verdict = Verdict(await self.run(child, command), aside=BROUGHT_IN)
+        return verdict
 
     async def _merge(
         self, child: Session, command: str, lease: "WorktreeLease", queue: MergeQueue, place: Place, *, may_retry: bool
@@ -302,7 +304,7 @@ class Checks:
             await lease.discard()
             await lease.leave()
 
-    async def _judge(self, child: Session, command: str, result: Exit, circumstances: str) -> str:
+    async def _judge(self, child: Session, command: str, result: Exit, circumstances: str = "") -> str:
         """Record how a check ended, and return the complaint if it failed."""
         async with self._store.transaction():
             self._store.log.append(child, Checked(command, result.code, missing_in(command, result)))
@@ -310,7 +312,7 @@ class Checks:
             return ""
         ending = "timed out" if result.code is None else f"exited with {result.code}"
         reason = f"The check `{command}` {ending}; the task is done only when it passes. {circumstances}".strip()
-        return f"{reason}\nIts output:\n{result.text}"
+        return f"{reason}\nIts output:\n{result.text}" if result.text.strip() else f"{reason} It printed nothing."
 
 
 def _may_have_written(event: Event) -> bool:

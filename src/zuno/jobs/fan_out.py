@@ -1,20 +1,21 @@
 """Runs a node with `forEach`: one piece of work for each item, after a pilot that shows what all will cost."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 
 from zuno.config.schema import Node
 from zuno.core.display import count
 from zuno.core.errors import ZunoError
-from zuno.core.events import FanOutProgress, JobStatus, Notice
+from zuno.core.events import FanOutProgress, JobStatus, Notice, TurnStarted
 from zuno.core.messages import Usage
 from zuno.core.pilot import explain_failures, explain_projection, has_too_many_failures, pilot_size, project
 from zuno.core.text import headline
 from zuno.jobs.items import list_items, part_id, task_for
 from zuno.jobs.missing_programs import explain_stop, missing_after
 from zuno.jobs.reports import Result
-from zuno.jobs.strategies import do_work
+from zuno.jobs.strategies import author_of, do_work
 from zuno.jobs.subagents import JobOrigin, ParentContext, Subagents, TaskSpec
 from zuno.store.jobs import MOST_ITEMS_SHOWN, Job, Shortfall
 from zuno.system.output import BoundedOutput
@@ -144,7 +145,7 @@ class FanOut:
         tally += f", {unfinished:,} did not" if unfinished else ""
         tally += f", {total - len(self._ended):,} did not start." if len(self._ended) < total else "."
         answers, where = self._collect_reports()
-        remarks = "\n".join([*self._failures(unfinished), where])
+        remarks = "\n".join([*self._failures(unfinished), *self._winners(), where])
         if self._completed == total:
             return Result("completed", answers, f"{tally}\n{remarks}")
 
@@ -263,6 +264,16 @@ class FanOut:
         parts = (part for part in self._store.jobs.notable_parts(self.job) if part.status != "completed")
         lines = [f"- {part.title} ({part.id}, {part.status}): {headline(part.why, 300)}" for part in parts]
         return [*lines, f"- and {unfinished - len(lines):,} more"] if unfinished > MOST_ITEMS_SHOWN else lines
+
+    def _winners(self) -> list[str]:
+        """Return a line on how many items each model did, if the node tries several. It shows what a cascade saves."""
+        if isinstance(self.node.best_of, int) and not self.node.cascade:
+            return []
+        authors = (author_of(self._store, part) for _, part in self.parts() if part.status == "completed")
+        turns = (self._store.log.last(author.child or "", TurnStarted) for author in authors)
+        models = Counter(turn.event.model for turn in turns if turn and isinstance(turn.event, TurnStarted))
+        tally = ", ".join(f"{number:,} by {model}" for model, number in models.most_common())
+        return [f"Completed: {tally}."] if tally else []
 
     def _collect_reports(self) -> tuple[str, str]:
         """Return as many of the items' answers as a report has room for, and the words for where all of them are."""

@@ -368,20 +368,21 @@ class Subagents:
             if task.is_answer:
                 answers = filter(task.is_answer, reversed(messages_of(self.store, job)))
                 outcome = structs.replace(outcome, answer=next(answers, outcome.answer))
-            complaint = task.review(outcome) if task.review else ""
+            complaint = feedback = task.review(outcome) if task.review else ""
             if task.check and outcome.status == "completed" and not complaint:
                 async with self.checks.under_way(child, outcome.answer):
                     verdict = await self._check(child, task.check, to_merge, remarks, may_retry=attempts_left > 0)
                 remarks.append(verdict.remark)
                 complaint = verdict.complaint
-                if complaint and attempts_left and self.checks.is_repeat(child, last_failure, complaint, began):
+                feedback = f"{complaint}\n{verdict.aside}".strip()
+                if complaint and attempts_left and self.checks.is_repeat(child, last_failure, feedback, began):
                     remarks.append(UNCHANGED)
                     attempts_left = 0
-                last_failure = complaint
+                last_failure = feedback
             if not (complaint and attempts_left):
                 return _result_of(task, outcome, complaint)
             async with self.store.transaction():
-                self.store.inbox.add(child.id, UserMessage(self.diffs.mask(complaint)), "queue")
+                self.store.inbox.add(child.id, UserMessage(self.diffs.mask(feedback)), "queue")
 
     async def _standing_answer(self, child: Session, task: TaskSpec, lease: "WorktreeLease | None") -> str | None:
         """Return the child's earlier answer if only its check and merge are left, or None if it must take a turn."""

@@ -72,7 +72,8 @@ class ContestView:
         if not contests:
             raise NotFound(f"{owner} is no job or session with attempts. Those come from bestOf and cascade.")
         if len(contests) > 1:
-            named = listing(f"{contest.id} ({contest.node})" for contest in contests)
+            contests.sort(key=lambda contest: len(host._store.jobs.parts(contest)) == 1)  # those with a choice first
+            named = listing(f"{contest.id} ({contest.node}: {contest.title})" for contest in contests)
             raise UsageError(f"{owner} has attempts at several pieces of work. Give one of these: {named}.")
         [self.job] = contests
         if host._store.sessions.get(self.job.session).project != str(host.settings.paths.worktree):
