@@ -100,6 +100,9 @@ async def test_the_user_picks_another_attempt_or_nothing_changes(project):
             assert [one.number for one in contest.attempts() if one.is_chosen] == [number]
         await pick_attempt(host, contest, 1)
         await Undo(host).undo(job.session)
+        assert (await pick_attempt(host, contest, 1)).startswith("Merged attempt 1, which")
+        assert project.sh("git status --porcelain") == " M notes.txt\n?? d/\n"
+        await Undo(host).undo(job.session)
     assert (result.status, project.sh("git status --porcelain")) == ("completed", "?? old\n")
 
 
@@ -270,6 +273,7 @@ async def test_each_item_climbs_its_own_cascade(project):
         result, items = await run_flow(host)
     assert (result.status, project.sh("git status --porcelain")) == ("completed", "?? easy\n?? hard\n"), items.report
     assert len(project.sent("deep")) == 2
+    assert "Completed: 1 by lab/fixer, 1 by lab/deep." in items.report
 
 
 async def test_a_check_whose_program_is_missing_costs_one_attempt_until_it_is_resumed(project):

@@ -20,7 +20,7 @@ from zuno.host.actions.undo import Undo
 from zuno.host.operations import Operations
 from zuno.host.views.attempts import ContestView
 from zuno.host.views.changes import standing_changes
-from zuno.store.file_history import Cause, Recorded
+from zuno.store.file_history import Cause, FileHistory, Recorded
 from zuno.system.sandbox_policy import SandboxPolicy
 
 _CHECK_REMARKS = {
@@ -32,34 +32,36 @@ _CHECK_REMARKS = {
 async def pick_attempt(host: Operations, contest: ContestView, number: int) -> str:
     """Take back the chosen attempt and merge this one, or raise and change nothing. Return a line for the user.
 
-    The attempt that is taken back is kept, and so can be picked again.
+    The attempt that is taken back is kept, and so can be picked again. So can a chosen one that was undone.
     """
     record = contest.record
     async with Undo(host).while_idle(contest.job.session) as root:
         attempt = contest.attempt(number)
         former = record.chosen()
-        if former == number:
+        sessions = {one.session for one in contest.attempts()}
+        rows = [row for row in standing_changes(host, root) if row.cause.session in sessions]
+        history = FileHistory(host._store)
+        is_undone = not rows and any(row.undoing for one in sessions for row in history.recorded(root, by=one))
+        if former == number and not is_undone:
             return f"Attempt {number} is the chosen one already."
         if contest.job.session != root:
             raise UsageError("These attempts were a delegated agent's. Merge one with `zuno work apply`.")
         if not host.settings.config.snapshot:
             raise UsageError('"snapshot" is false in the configuration, so no attempt can be taken back.')
-        if record.standing(number).changes and not attempt.work:
+        if record.standing(number).changes and not attempt.work and former != number:
             raise Conflict(f"The work of attempt {number} is no longer kept: it was applied or dropped.")
 
-        sessions = {one.session for one in contest.attempts()}
-        rows = [row for row in standing_changes(host, root) if row.cause.session in sessions]
         cause = rows[-1].cause if rows else Cause(root, host._store.log.head(), host._store.log.head())
         cause = structs.replace(cause, session=attempt.session, author=record.part_id(number))
         made = await _swap(host, contest, number, rows, cause)
         async with host._store.transaction():
-            if former:
+            if former and former != number:
                 record.note(former, is_chosen=False, rank=None, reason=f"the user picked {number} in its place")
             record.note(number, is_chosen=True, reason="the user picked it")
 
     masker = host._runtime.workspaces.secrets.masker()
     changed = listing(dict.fromkeys(masker.mask(shown(change.path)) for change in made)) or "no file"
-    done = f"Merged attempt {number}" + (f" in place of attempt {former}" if former else "")
+    done = f"Merged attempt {number}" + (f" in place of attempt {former}" if former and not is_undone else "")
     message = f"{done}, which changed {changed}.{_CHECK_REMARKS.get(attempt.check, '')}"
     note = f"The user picked another attempt at {contest.job.node}, so read its files again. {message}"
     await host.mention(root, UserMessage(f"<note>\n{note}\n</note>", "note"))
@@ -85,8 +87,9 @@ async def _swap(
         return merged
 
     with worktree.held(), ExitStack() as unless_merged:
-        if not worktree.meta:  # it changed nothing, so its tree has gone
-            await shelve(worktree, [], WorktreeMeta())
+        if not worktree.meta:  # its tree has gone, since it changed nothing or was merged and then undone
+            if not await shelve(worktree, contest.record.standing(number).changes, WorktreeMeta()):
+                raise Conflict(f"Nothing was changed, as the snapshot of attempt {number} has gone.")
             unless_merged.callback(worktree.discard)
         meta = worktree.meta or WorktreeMeta()
         changes = await _mergeable(worktree, paths.worktree)
