@@ -136,13 +136,17 @@ async def test_stopping_a_run_stops_its_children_and_the_session_goes_on(project
 async def test_a_workflow_gives_each_nodes_answer(project):
     project.config["workflows"] = {"ship": {"nodes": [node("look", "explorer"), node("judge", "oracle", "look")]}}
     project.script("explorer", "seen")
-    project.script("oracle", "good", Answer("broken", status=400))
+    project.script("oracle", "good", Answer("broken", status=400), "mended")
     async with opened(project) as workspace:
         result = await workspace.workflow("ship", "this")
         assert (result.text, result.nodes) == ("good", {"look": "seen", "judge": "good"})
         with pytest.raises(zuno.RunFailed, match=r"judge.*broken") as failure:
             await workspace.workflow("ship", "that")
         assert failure.value.result.nodes == {"look": "seen"}
+        result = await workspace.resume(failure.value.result.session)
+        assert (result.nodes, len(project.sent("explorer"))) == ({"look": "seen", "judge": "mended"}, 2)
+        with pytest.raises(zuno.ZunoError, match="no unfinished job"):
+            workspace.resume(result.session)
         with pytest.raises(zuno.ConfigError, match='Did you mean "ship"'):
             workspace.workflow("shipp", "this")
     assert not project.sent("root")

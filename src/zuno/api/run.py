@@ -20,7 +20,7 @@ from zuno.host.run import Run as HostRun
 from zuno.host.run_result import final_answer, node_answers, node_failures
 from zuno.host.session import SessionHandle
 from zuno.host.submission import arguments_of
-from zuno.host.types import Session
+from zuno.host.types import Job, Session
 from zuno.host.wire import events as wire
 
 
@@ -40,6 +40,7 @@ class RunSpec(Struct, frozen=True):
     workflow: str | None = None
     work: checked_work.CheckedWork | None = None
     is_review: bool = False  # the prompt is then its arguments
+    resumes: Job | None = None  # it needs no prompt
 
 
 class Run:
@@ -101,7 +102,9 @@ class Run:
     async def _work(self, spec: RunSpec) -> values.Result:
         """Start the work, follow it to its end, and return its result."""
         session = await spec.session()
-        if spec.workflow:
+        if spec.resumes:
+            run = await session.resume_job(await self._host.records.job(spec.resumes.id))
+        elif spec.workflow:
             run = await session.start_job("workflow", spec.workflow, spec.prompt)
         elif spec.is_review:
             run = await session.start_job("review", "review", spec.prompt)

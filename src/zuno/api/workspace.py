@@ -102,6 +102,18 @@ class Workspace:
 
         return self._start(RunSpec(review_arguments(base, paths), prepare, is_review=True), None)
 
+    def resume(self, session: str) -> Run:
+        """Go on with a session's latest job that did not complete, such as a workflow that its pilot has stopped."""
+        records = self._host.records
+        unfinished = [job for job in records.jobs_of(records.session(session).id) if job.status != "completed"]
+        if not unfinished:
+            raise UsageError(f"{session} has no unfinished job. To continue its conversation, pass it to `run`.")
+
+        async def prepare() -> SessionHandle:
+            return self._host.session(session)
+
+        return self._start(RunSpec("", prepare, resumes=unfinished[-1]), session)
+
     async def attempts(self, owner: str) -> list[Attempt]:
         """Return the attempts of best-of or of a cascade. `owner` is the id of their session or of their job."""
         contest = ContestView(self._host, owner)
@@ -129,7 +141,7 @@ class Workspace:
         """Start a run, and keep it until it ends. `session` is the one that it continues, if any."""
         if self._closed:
             raise UsageError("This workspace is closed. Start runs inside its `async with` block.")
-        if not (spec.prompt.strip() or spec.is_review):
+        if not (spec.prompt.strip() or spec.is_review or spec.resumes):
             raise UsageError("The prompt is empty.")
         run = Run(self._host, spec, self._ask, self._runs.pop)
         self._runs[run] = session

@@ -208,6 +208,10 @@ class Records:
         """Return a job as it is stored. Unlike `job`, it does not first end the jobs of processes that have died."""
         return self._store.jobs.find(job_id)
 
+    def jobs_of(self, session_id: str) -> list[Job]:
+        """Return a session's jobs that are not a part of another, oldest first."""
+        return self._store.jobs.wholes(session_id)
+
     def job_parts(self, job: Job) -> list[Job]:
         """Return the nodes of a workflow, or the seats of a Council."""
         return self._store.jobs.parts(job)
