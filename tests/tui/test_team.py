@@ -160,3 +160,11 @@ async def test_a_fan_out_is_one_bar_with_its_failures(tui, project):
     async with tui() as user:
         await user.send("/workflow ship it")
         await user.sees("████████████ 2 of 3 done · 1 failed", "each[3] · fixer")
+
+
+async def test_a_pilot_that_stops_a_fan_out_blames_the_budget(tui, project):
+    project.config["budget"] = {"tokens": 100_000}
+    project.config["workflows"] = {"ship": {"nodes": [node("each", "fixer", forEach={"command": "seq 999"}, pilot=1)]}}
+    async with tui() as user:
+        await user.send("/workflow ship it")
+        await user.sees("stopped by the budget", "1 of 999 done")

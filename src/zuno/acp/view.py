@@ -92,7 +92,7 @@ class View:
         if job := result.job:
             paragraphs.append(job_in_words(self._handle.host, job, remarks=False))
             if job.status != "completed":
-                paragraphs += [fenced(job.why), f"It is {job.status}. To go on: `zuno job resume {job.id}`"]
+                paragraphs += [fenced(job.why), f"To go on: `zuno job resume {job.id}`"]
         if line := result.closing_line(inline):
             paragraphs.append(f"> {line}")
         if text := "\n\n".join(filter(None, paragraphs)):

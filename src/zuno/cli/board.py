@@ -80,13 +80,18 @@ class Board:
     def _draw(self) -> None:
         now = time.monotonic()
         spinner = self._paint(_SPINNER[int(now / FRAME) % len(_SPINNER)], "36")
+        columns = lines = 0
+        with suppress(OSError):
+            columns, lines = os.get_terminal_size(self._stream.fileno())
         rows = []
         for name, (action, since) in self._rows.items():
-            doing = self._paint(f"{duration(now - since):>6}  {escape_controls(action)}", "2")
-            rows.append(f"{spinner} {escape_controls(name).ljust(self._width - 2)} {doing}")
-        with suppress(OSError):
-            room = max((os.get_terminal_size(self._stream.fileno()).lines or 24) // 2, 2)
-            rows = rows if len(rows) <= room else [*rows[: room - 1], f"  and {len(rows) - room + 1} more"]
+            doing = f"{duration(now - since):>6}  {escape_controls(action)}"
+            # A terminal would put a long row's last character in its last column, and so make up a figure.
+            if 0 < (space := columns - self._width - 1) < len(doing):
+                doing = f"{doing[: space - 1]}…"
+            rows.append(f"{spinner} {escape_controls(name).ljust(self._width - 2)} {self._paint(doing, '2')}")
+        room = max((lines or 24) // 2, 2)
+        rows = rows if len(rows) <= room else [*rows[: room - 1], f"  and {len(rows) - room + 1} more"]
         self._put("\x1b[?7l" + "".join(f"{row}\n" for row in rows) + "\x1b[?7h")  # unwrapped, so a row is one line
         self._drawn = len(rows)
 

@@ -62,6 +62,8 @@ def _ending(job: Job) -> str:
     """Return how a job ended, if it did not complete. Only a whole job can be resumed, not one of its parts."""
     if job.is_open or job.status == "completed":
         return ""
+    if job.shortfall == "budget_spent" and not job.parent_job:
+        return "stopped by the budget · raise that with /budget, and resume it in /team"
     return job.status if job.parent_job else f"{job.status} · resume it in /team"
 
 
