@@ -181,13 +181,13 @@ async def test_each_failure_names_its_cause(project, site):
         site.url("/bomb"): "over 5 MiB",
         site.url("/broken"): "Cannot fetch",
         site.url("/zip"): "not text, but application/zip",
-        site.url("/slow"): "within 1 s",
         site.url("/gone"): "status 404.\nNo such page",
         site.url("/", "unknown.test"): "does not resolve",
         site.url("/", "me:word@docs.test"): "a password",
         "docs.test/guide": "cannot be fetched",
     }
-    for result, cause in zip(await fetch(project, *causes, timeout=1), causes.values(), strict=True):
+    results = [*await fetch(project, *causes), *await fetch(project, site.url("/slow"), timeout=1)]
+    for result, cause in zip(results, [*causes.values(), "within 1 s"], strict=True):
         assert (result.status != "ok", cause in result.text) == (True, True), result.text
     assert sum(request.path == "/loop" for request in site.requests) == 6
 
