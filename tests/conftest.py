@@ -12,8 +12,8 @@ HOME_NUMBERS = itertools.count()  # pytest would find each number by listing all
 
 
 def pytest_xdist_auto_num_workers():
-    """Run one worker more than there are cores, since tests also wait for disks, timers and other processes."""
-    return (os.cpu_count() or 1) + 1
+    """Run two workers more than there are cores, since tests also wait for disks, timers and other processes."""
+    return (os.cpu_count() or 1) + 2
 
 
 @pytest.hookimpl(wrapper=True)
