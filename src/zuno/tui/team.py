@@ -63,7 +63,7 @@ def _ending(job: Job) -> str:
     if job.is_open or job.status == "completed":
         return ""
     if job.shortfall == "budget_spent" and not job.parent_job:
-        return "stopped by the budget · raise that with /budget, and resume it in /team"
+        return "stopped by the budget · see /budget, then resume it in /team"
     return job.status if job.parent_job else f"{job.status} · resume it in /team"
 
 
