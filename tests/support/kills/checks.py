@@ -35,10 +35,10 @@ def once_settled(state):
     for job in (
         job for job in state.jobs if job["agent"] in ISOLATED and job["status"] != "completed" and not _is_attempt(job)
     ):
-        marks = [mark for author, mark, _ in _marks(state) if _does(author, job)]
-        for name, files in state.trees.items():
-            held = set(marks) & set(_count(files))
-            if held - set(_count(state.files)) and name not in job["report"]:
+        unmerged = {mark for author, mark, _ in _marks(state) if _does(author, job)} - _count(state.files).keys()
+        for mark in unmerged:  # a sibling's tree may hold it too, if that was being checked on top of this work
+            holders = [name for name, files in state.trees.items() if mark in _count(files)]
+            if holders and not any(name in job["report"] for name in holders):
                 yield "a report does not say where unmerged work is kept"
 
 
