@@ -2,6 +2,8 @@
 
 import asyncio
 
+import acp
+import pytest
 from support.editor import editing
 from support.model_server import Call
 from support.project import node, read, shell, until
@@ -31,3 +33,17 @@ async def test_one_call_stands_for_a_fan_out_and_only_its_failures_get_their_own
         await editor.say()
     _, *calls = editor.calls()
     assert [(call["title"].split()[0], call["status"]) for call in calls] == [("each", "failed"), ("each[2]", "failed")]
+
+
+async def test_a_fan_out_that_failed_is_resumed_from_the_editor(project):
+    each = node("each", "fixer", forEach={"command": "seq 2"}, check="test $ZUNO_ITEM = 1 -o -e go", attempts=1)
+    project.config["workflows"] = {"flow": {"nodes": [each]}}
+    async with editing(project) as editor:
+        await editor.new()
+        with pytest.raises(acp.RequestError, match="no unfinished job"):
+            await editor.say("/resume-job")
+        await editor.say("/workflow flow go")
+        assert "1 of 2 items completed" in editor.text()
+        project.write("go", "")
+        await editor.say("/resume-job")
+    assert (project.jobs()[0]["status"], len(project.sent("fixer"))) == ("completed", 3)

@@ -24,6 +24,7 @@ _BUILT_IN = {  # each with its description, and a hint at its arguments
     "attempts": ("Compare the attempts of best-of or a cascade, or pick another", attempts.USAGE),
     "workflow": ("Run a configured workflow", "NAME PROMPT"),
     "council": ("Put a question to a Council", "NAME QUESTION"),
+    "resume-job": ("Go on with a workflow or another job that did not complete", "ID, or else the latest"),
     "goal": ("Work until it is proved done", "OBJECTIVE, or show, edit, pause, resume, cancel"),
 }
 _MEMORY_COMMANDS = {
@@ -72,6 +73,8 @@ async def start(host: Host, handle: SessionHandle, prompt: Prompt) -> Run:
     name, arguments = _split_command(prompt)
     if name == "compact":
         return await handle.compact(arguments + prompt.context)
+    if name == "resume-job":
+        return await _resume_job(handle, arguments.strip())
     if name in _JOB_COMMANDS:
         run = await _start_job(handle, name, arguments, prompt)
     elif name == "goal":
@@ -97,6 +100,14 @@ async def _start_job(handle: SessionHandle, name: str, arguments: str, prompt: P
         _, hint = _BUILT_IN[name]
         raise UsageError(f"Write it as: /{name} {hint}")
     return await handle.start_job(_JOB_COMMANDS[name], configured_name, task + prompt.context)
+
+
+async def _resume_job(handle: SessionHandle, job_id: str) -> Run:
+    """Go on with one of the session's jobs, or else with its latest that did not complete."""
+    job = await handle.host.records.job(job_id or handle.unfinished_job().id)
+    if job.session != handle.id:
+        raise UsageError(f"{job.id} is another session's job. Use: zuno job resume {job.id}")
+    return await handle.resume_job(job)
 
 
 async def _pursue_goal(host: Host, session_id: str | None, command: GoalCommand, prompt: Prompt) -> Run:

@@ -104,15 +104,12 @@ class Workspace:
 
     def resume(self, session: str) -> Run:
         """Go on with a session's latest job that did not complete, such as a workflow that its pilot has stopped."""
-        records = self._host.records
-        unfinished = [job for job in records.jobs_of(records.session(session).id) if job.status != "completed"]
-        if not unfinished:
-            raise UsageError(f"{session} has no unfinished job. To continue its conversation, pass it to `run`.")
+        handle = self._host.session(self._host.records.session(session).id)
 
         async def prepare() -> SessionHandle:
-            return self._host.session(session)
+            return handle
 
-        return self._start(RunSpec("", prepare, resumes=unfinished[-1]), session)
+        return self._start(RunSpec("", prepare, resumes=handle.unfinished_job()), session)
 
     async def attempts(self, owner: str) -> list[Attempt]:
         """Return the attempts of best-of or of a cascade. `owner` is the id of their session or of their job."""

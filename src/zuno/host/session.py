@@ -142,6 +142,13 @@ class SessionHandle:
         """Run an agent, a workflow or a Council with the session's authority, but with no turn of its own."""
         return await self.start(lambda stored: self.host.start_job(stored, kind, name, prompt))
 
+    def unfinished_job(self) -> Job:
+        """Return the session's latest job that did not complete. Raises `NotFound` if it has none."""
+        jobs = self.host.records.jobs_of(self.id) if self.id else []
+        if not (unfinished := [job for job in jobs if job.status != "completed"]):
+            raise NotFound("This session has no unfinished job. To continue its conversation, send it a message.")
+        return unfinished[-1]
+
     async def resume_job(self, job: Job) -> Run:
         """Go on with one of the session's jobs that did not complete."""
         return await self.start(lambda _: self.host.resume_job(job))
