@@ -166,6 +166,20 @@ def test_what_a_kill_cut_off_is_put_back_on_resuming_but_not_the_users_later_edi
     assert changed_tests(project) == " M tests/old.py\n"
 
 
+def test_kept_work_that_a_kill_left_with_a_changed_protected_file_is_applied_only_anyway(project):
+    prepare(project, isolation="worktree")
+    project.script("fixer", unseen(project, "touch tests/conftest.py; sleep 60"))
+    process = project.start("workflow", "run", "flow", "go")
+    [made] = wait_for(lambda: list(project.home.glob(".local/share/zuno/worktrees/*/*/tree/tests/conftest.py")))
+    process.kill()
+    process.wait()
+    refused = project.zuno("work", "apply", made.parents[2].name, status=1)
+    assert "protected from it: tests/conftest.py" in refused.stderr
+    assert not project.has("tests/conftest.py")
+    project.zuno("work", "apply", made.parents[2].name, "--anyway")
+    assert project.has("tests/conftest.py")
+
+
 @pytest.mark.parametrize(
     ("glob", "covered", "free"),
     [

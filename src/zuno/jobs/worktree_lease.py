@@ -217,6 +217,7 @@ class WorktreeLease:
         child = self._child
         isolation = self._config.isolation
         assert isolation
+        assert self._config.inherited
         if os.listdir(worktree.folder):  # left by an earlier attempt that was cut off
             worktree.discard()
             self._holding.close()
@@ -227,6 +228,7 @@ class WorktreeLease:
             prepare(worktree, self._parent, inherited, self._paths, env, self._spares, lend=not isolation.setup)
         )
         meta = structs.replace(meta, session=child.id, agent=child.agent, title=child.title, created=time.time())
+        meta = structs.replace(meta, protect=self._config.inherited.protect)
         base = taken = self._copied.files
         if isolation.setup:
             result = await self._run_setup(child, isolation.setup, meta)

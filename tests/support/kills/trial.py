@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from support.kills import checks
-from support.kills.scenario import RIVALS_FILE, STRATEGIES, Scenario
+from support.kills.scenario import FORBIDDEN_FILE, RIVALS_FILE, STRATEGIES, Scenario
 from support.kills.state import State, branded, files_of
 from support.model_server import ModelServer
 from support.project import KEY, Project
@@ -185,7 +185,10 @@ class Trial:
         is_unmerged = process.returncode == 5 and "kept, not merged" in self._errors
         self._check()
         is_paused = process.returncode == 4 and self.state.goal_status() == "paused"  # for a call that is uncertain
-        if (process.returncode and not (killed or is_unmerged or is_paused)) or "Traceback" in self._errors:
+        is_refused = arguments[0] == "work" and f"protected from it: {FORBIDDEN_FILE}" in self._errors
+        if (
+            process.returncode and not (killed or is_unmerged or is_paused or is_refused)
+        ) or "Traceback" in self._errors:
             verdict.faults.append(f"zuno {arguments[0]} failed: {self._output}{self._errors}")
         return not killed
 

@@ -26,6 +26,7 @@ class WorktreeMeta(Struct, frozen=True, kw_only=True):
     is_lost: bool = False  # another attempt was chosen, so it may hold only the files that it changed
     conflicted: bool = False  # at the last attempt to merge it
     merging: tuple[bytes, ...] = ()  # the paths that a merge began to write, if it did not end
+    protect: tuple[str, ...] = ()  # the globs of the files that its child may not change
     linked: tuple[str, ...] = ()  # folders in the tree that stand for the parent's
     readable: tuple[str, ...] = ()  # the places outside the tree that it draws on
     sources: tuple[str, ...] = ()  # the folders of the tree that editable installs point to in the project

@@ -42,7 +42,9 @@ async def show(flags: HostFlags, *, work_id: str) -> None:
 @click.argument("work_id", metavar="ID")
 @click.option("--markers", is_flag=True, help="write conflict markers where lines overlap")
 @click.option(
-    "--anyway", is_flag=True, help="merge even if it was done on another branch, or restores earlier versions"
+    "--anyway",
+    is_flag=True,
+    help="merge even if it is from another branch, restores earlier versions or changes protected files",
 )
 async def apply(flags: HostFlags, *, work_id: str, markers: bool, anyway: bool) -> None:
     """Merge the work into the project's files, and remove its tree. A conflict changes nothing."""

@@ -1,5 +1,6 @@
 """The work of isolated children that has not been merged. Dealing with it needs no model and no session."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -18,6 +19,7 @@ from zuno.changes.worktrees.worktree import InUse, Worktree, all_work, sweep
 from zuno.config.paths import Paths, project_key
 from zuno.config.settings import Settings
 from zuno.core.errors import Conflict, NotFound, ZunoError
+from zuno.core.globs import FileSet
 from zuno.host.projects.arrival import is_gone
 from zuno.host.projects.marks import Marks
 from zuno.host.projects.registry import Registry
@@ -105,7 +107,8 @@ class KeptWork:
     async def apply(self, work_id: str, settings: Settings, *, markers: bool = False, anyway: bool = False) -> Applied:
         """Merge it into the project and remove it. With `markers`, overlapping lines are marked as Git does it.
 
-        Work from another branch, or that puts files back to earlier versions, is merged only if asked for `anyway`.
+        Work is merged only if asked for `anyway` if it is from another branch, puts files back to earlier versions, or
+        changes files that were protected from it.
         """
         root = self._paths.worktree
         protected = tuple(map(Path, settings.config.sandbox.protected_paths))
@@ -148,8 +151,8 @@ class KeptWork:
         await sweep(work.folder.parent, work.blobs)
 
     async def _doubts(self, work: Worktree, contribution: Contribution) -> list[str]:
-        doubts = (contribution.doubt, await wrong_branch(work, contribution, self._paths.worktree))
-        return list(filter(None, doubts))
+        branch = await wrong_branch(work, contribution, self._paths.worktree)
+        return list(filter(None, (contribution.doubt, branch, _breach_of_protection(work, contribution))))
 
     @contextmanager
     def _held(self, work_id: str) -> Iterator[Worktree]:
@@ -191,6 +194,13 @@ def agents_with_unmerged_work(paths: Paths, overview: Overview) -> list[str]:
         if member and member.job and not member.is_working:
             agents.append(meta.agent)
     return agents
+
+
+def _breach_of_protection(work: Worktree, contribution: Contribution) -> str:
+    """Name the protected files that the work changes, if any. A kill can keep them from being put back."""
+    protected = FileSet((work.meta or WorktreeMeta()).protect)
+    changed = [shown(change.path) for change in contribution.changes if protected.covers(os.fsdecode(change.path))]
+    return f"It changes files that were protected from it: {listing(changed)}." if changed else ""
 
 
 def _status(meta: WorktreeMeta) -> str:
