@@ -134,7 +134,8 @@ class Trial:
 
         if rng.random() < 0.5 and self._zuno(perhaps(), "job", "list"):
             verdict.faults += checks.once_settled(self.state)
-        wanted = [name for name, files in self.state.trees.items() if RIVALS_FILE not in files]
+        kept = {name: files for name, files in self.state.trees.items() if name.startswith("wrk_")}
+        wanted = [name for name, files in kept.items() if RIVALS_FILE not in files]
         for name in wanted if rng.random() < 0.15 else ():
             applied = True
             self._zuno(perhaps(), "work", "apply", name)
