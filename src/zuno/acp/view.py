@@ -92,7 +92,9 @@ class View:
         if job := result.job:
             paragraphs.append(job_in_words(self._handle.host, job, remarks=False))
             if job.status != "completed":
-                paragraphs += [fenced(job.why), f"To go on: `zuno job resume {job.id}`"]
+                needs_budget = job.shortfall == "budget_spent"  # which an editor cannot raise
+                command = f"zuno job resume {job.id} --budget USD" if needs_budget else f"/resume-job {job.id}"
+                paragraphs += [fenced(job.why), f"To go on: `{command}`"]
         if line := result.closing_line(inline):
             paragraphs.append(f"> {line}")
         if text := "\n\n".join(filter(None, paragraphs)):
