@@ -2,9 +2,18 @@
 
 import asyncio
 
+import pytest
 from support.internals import store_of
-from support.project import finish, node, shell
+from support.model_server import Answer
+from support.project import finish, node, shell, task
 
+from zuno.changes.snapshots import merge
+from zuno.changes.snapshots.blob_store import BlobStore, version_of
+from zuno.changes.snapshots.manifest import ManifestEntry
+from zuno.changes.snapshots.scan import Scanner
+from zuno.changes.snapshots.writing import write_all
+from zuno.changes.worktrees.worktree import all_work
+from zuno.host.actions.kept_work import KeptWork
 from zuno.jobs.checks import Checks
 
 
@@ -66,3 +75,42 @@ async def test_a_file_that_is_taken_back_does_not_keep_its_second(project, monke
     is_seen_anew = 'second=$(python3 -c "import os; print(int(os.path.getmtime(\'fixer.txt\')))"); mkdir "$second.o"'
     ran, _ = await run_together(project, monkeypatch, {"fixer": "false", "general": is_seen_anew})
     assert ran == [("fixer", False), ("general", True), ("general", True)]
+
+
+@pytest.mark.parametrize("written", [0, 1, 2])
+async def test_a_siblings_changes_that_a_kill_left_half_brought_in_are_not_the_childs_work(
+    project, monkeypatch, written
+):
+    project.agent("fixer", isolation="worktree")
+    project.script("fixer", shell("echo mine > mine.txt"), Answer("It broke.", status=400))
+    project.script("root", task("fixer"), "done")
+    await project.run()
+    async with project.open() as host:
+        paths = host.settings.paths
+    [work] = all_work(paths.data_folder("worktrees"), BlobStore(paths.data_folder("snapshots")))
+    version = version_of(0o100644, b"theirs\n")
+    work.blobs.write(version, b"theirs\n")
+    expected = work.parent_files() | dict.fromkeys((b"new.txt", b"notes.txt"), ManifestEntry(version))
+
+    def write_and_die(root, changes, *rest):
+        write_all(root, changes[:written], *rest)
+        raise SystemError("killed")
+
+    monkeypatch.setattr(merge, "write_all", write_and_die)
+    with work.held(), pytest.raises(SystemError):
+        await work.catch_up(await work.contribution(), expected, work.root, whole=True)
+    monkeypatch.undo()
+
+    [kept] = await KeptWork(paths).all()
+    assert kept.files == ["mine.txt"]
+    with work.held():  # the sibling has failed, so its changes are taken back
+        await work.catch_up(
+            await work.contribution(),
+            await Scanner(project.root, work.blobs, borrows=False).scan({}),
+            work.root,
+            whole=True,
+        )
+    assert {file.name: file.read_text() for file in work.root.glob("*.txt")} == {
+        "mine.txt": "mine\n",
+        "notes.txt": project.text("notes.txt"),
+    }

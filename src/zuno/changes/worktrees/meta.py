@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+from zuno.core.events import FileChange
+
 
 class Head(Struct, frozen=True):
     """What a repository has checked out."""
@@ -30,3 +32,12 @@ class WorktreeMeta(Struct, frozen=True, kw_only=True):
     linked: tuple[str, ...] = ()  # folders in the tree that stand for the parent's
     readable: tuple[str, ...] = ()  # the places outside the tree that it draws on
     sources: tuple[str, ...] = ()  # the folders of the tree that editable installs point to in the project
+
+
+class PendingCatchUp(Struct, frozen=True, kw_only=True):
+    """The writes with which a tree is about to take in others' changes. It is stored until the base counts them."""
+
+    incoming: list[FileChange]  # as the others made them
+    writes: list[FileChange]  # what they come to in the tree's files
+    untouched: dict[bytes, str]  # the new versions of the files that hold nothing of the child's
+    is_whole: bool  # the writes cover all of `incoming`

@@ -4,7 +4,7 @@ import asyncio
 import os
 import shutil
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
@@ -16,9 +16,10 @@ from zuno.changes.snapshots.blob_store import BlobStore
 from zuno.changes.snapshots.manifest import NO_ENTRY, Manifest, ManifestEntry, Stamp, differences, stamp_of
 from zuno.changes.snapshots.merge import Merge, Merged
 from zuno.changes.snapshots.scan import Scanner
+from zuno.changes.snapshots.writing import look
 from zuno.changes.tracking.tracker import Tracker
 from zuno.changes.worktrees.contribution import Contribution, IgnoredOutput, Stamps, ignored_files
-from zuno.changes.worktrees.meta import Head, WorktreeMeta
+from zuno.changes.worktrees.meta import Head, PendingCatchUp, WorktreeMeta
 from zuno.changes.worktrees.own_changes import CopyHistory, OwnChanges
 from zuno.changes.worktrees.position import Refs, find_position, start_by_reflog
 from zuno.changes.worktrees.repository import RememberingRepository, Repository
@@ -34,6 +35,7 @@ T = TypeVar("T")
 MAX_OUTPUT_FILES = 1000  # more ignored files than this are kept, and not merged
 TRASH = ".removed"
 _ABANDONED_SECONDS = 3600
+_CATCHING_UP = "catching-up"
 
 
 class Worktree:
@@ -46,6 +48,7 @@ class Worktree:
     | `tree/` | The files |
     | `about.json` | Its `WorktreeMeta` |
     | `base`, `parent` | The manifests that `base` and `parent_files` return |
+    | `catching-up` | A `PendingCatchUp`, while its files are written |
     | `refs`, `edited`, `given` | The refs, the paths with uncommitted edits and the ignored files that the child got |
     | `written`, `deliberate`, `by-git` | What `include`, `note_deliberate` and `note_changes_by_git` record |
     """
@@ -221,13 +224,16 @@ class Worktree:
     def held(self) -> Iterator[None]:
         """Lock the worktree, in order to work in it, merge it or drop it. Raises `InUse` if it is locked already.
 
-        A process that dies lets go.
+        A process that dies lets go, and the next holder completes the record of a catch-up that it left half done.
         """
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         lock = os.open(self.folder, os.O_RDONLY)
         try:
             if not try_lock(lock):
                 raise InUse(f"{self.id} is in use: its child is at work, or it is being merged.")
+            if pending := self._load(_CATCHING_UP, PendingCatchUp):
+                with suppress(ZunoError):  # a lost base is reported by whatever needs it
+                    self._recover(pending)
             yield
         finally:
             os.close(lock)
@@ -247,21 +253,19 @@ class Worktree:
         taken = _with_versions(self.parent_files(), contribution.origins)
         changes = differences(taken, files)
         arrivals = [change for change in contribution.changes if not change.old]
-        merge = Merge(self.root, self.blobs, cwd, markers=not whole)
+
+        def announce(writes: Sequence[FileChange]) -> None:
+            untouched = _untouched(base, writes)
+            pending = PendingCatchUp(incoming=changes, writes=list(writes), untouched=untouched, is_whole=whole)
+            self._store(_CATCHING_UP, pending)
+
+        merge = Merge(self.root, self.blobs, cwd, markers=not whole, before_writing=announce)
         merged = await merge.apply(changes, whole=whole, arrivals=arrivals)
         if whole and merged.conflicts:
+            (self.folder / _CATCHING_UP).unlink(missing_ok=True)  # it is there if a write failed
             return merged
-        brought_in = _brought_in(changes, merged)
-        # In a file that the child has not touched, what a setup wrote stays part of the base.
-        untouched = {
-            change.path: change.new
-            for change in merged.made
-            if change.path in brought_in and change.old == base.get(change.path, NO_ENTRY).version
-        }
-        base = _with_versions(base, brought_in | untouched)
-        self.rebase(base, _with_versions(taken, brought_in))
+        base = self._take_in(base, taken, _brought_in(changes, merged), _untouched(base, merged.made))
         self._store("by-git", {})
-        self._store("edited", {*self._edited(base), *brought_in})
         # What has been found to be the child's work stays so on the new base.
         (self.folder / "deliberate").unlink(missing_ok=True)
         now = {change.path: change.new for change in (*contribution.changes, *merged.made)}
@@ -269,6 +273,25 @@ class Worktree:
         anchor = contribution.position.commit if contribution.position else None
         self.save_meta(structs.replace(self.meta or WorktreeMeta(), anchor=anchor, conflicted=False, merging=()))
         return merged
+
+    def _take_in(
+        self, base: Manifest, taken: Manifest, brought_in: dict[bytes, str], untouched: Mapping[bytes, str]
+    ) -> Manifest:
+        """Record that the parent's files are at the versions that were `brought_in`, and return the new base."""
+        # In a file that the child has not touched, what a setup wrote stays part of the base.
+        base = _with_versions(base, {path: untouched.get(path, version) for path, version in brought_in.items()})
+        self.rebase(base, _with_versions(taken, brought_in))
+        self._store("edited", {*self._edited(base), *brought_in})
+        (self.folder / _CATCHING_UP).unlink(missing_ok=True)
+        return base
+
+    def _recover(self, pending: PendingCatchUp) -> None:
+        """Count what a catch-up wrote before a kill as brought in. It would otherwise pass for the child's work."""
+        now = look(self.root, [change.path for change in pending.writes], {})
+        done = {change.path for change in pending.writes if now[change.path] == change.new}
+        is_complete = pending.is_whole and len(done) == len(pending.writes)
+        brought_in = {change.path: change.new for change in pending.incoming if is_complete or change.path in done}
+        self._take_in(self.base(), self.parent_files(), brought_in, pending.untouched)
 
     def clear_up(self, target: Path) -> None:
         """Remove the temporary files that a merge into `target` left, if a kill cut it off."""
@@ -377,6 +400,11 @@ def _with_versions(files: Manifest, versions: Mapping[bytes, str]) -> Manifest:
         if not version:
             del changed[path]
     return changed
+
+
+def _untouched(base: Manifest, writes: Iterable[FileChange]) -> dict[bytes, str]:
+    """Return the new version of each file that was still as in the base when it was written."""
+    return {change.path: change.new for change in writes if change.old == base.get(change.path, NO_ENTRY).version}
 
 
 def _brought_in(changes: list[FileChange], merged: Merged) -> dict[bytes, str]:
