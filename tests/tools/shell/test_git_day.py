@@ -10,6 +10,7 @@ import subprocess
 import pytest
 from support.platforms import linux_only
 
+from zuno.core.ids import new_id
 from zuno.core.tools import CallContext
 from zuno.engine.permissions import Policy, judge
 from zuno.sandbox import Sandbox
@@ -25,7 +26,8 @@ class Day:
         self.root = workspace.cwd
         self.journal = folder / "journal"
         self.sandbox = Sandbox(dict(os.environ), folder / "cache", warn=lambda _: None)
-        self.tool = Shell(workspace, self.sandbox, "group")
+        self.group = new_id("ses")  # tests that run at once must not share a temp folder
+        self.tool = Shell(workspace, self.sandbox, self.group)
 
     def user(self, script):
         return subprocess.check_output(script, shell=True, cwd=self.root, text=True, stderr=subprocess.STDOUT)
@@ -59,7 +61,7 @@ async def day(workspace, tmp_path, home):
     day = Day(workspace, tmp_path)
     (home / ".gitconfig").write_text("[user]\nname = Test\nemail = test@localhost\n")
     day.user("rm -r .git && git init -qb main && git add src && git commit -qm start")
-    if (await day.sandbox.probe(workspace.sandbox_policy, group="group")).backend != "namespaces":
+    if (await day.sandbox.probe(workspace.sandbox_policy, group=day.group)).backend != "namespaces":
         await day.sandbox.close()
         pytest.skip("this machine has no user namespaces")
     yield day

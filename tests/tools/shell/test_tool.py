@@ -8,6 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from zuno.core.errors import ToolError
+from zuno.core.ids import new_id
 from zuno.core.permissions import escalation_need
 from zuno.core.tools import CallContext
 from zuno.sandbox import Sandbox, SandboxUnavailable
@@ -23,8 +24,10 @@ async def sandbox(tmp_path):
 
 @pytest.fixture
 def propose(workspace, sandbox):
+    group = new_id("ses")  # tests that run at once must not share a temp folder
+
     def propose(command, mode="workspace-write", **arguments):
-        tool = Shell(replace(workspace, sandbox_policy=replace(workspace.sandbox_policy, mode=mode)), sandbox, "group")
+        tool = Shell(replace(workspace, sandbox_policy=replace(workspace.sandbox_policy, mode=mode)), sandbox, group)
         return tool.propose(tool.parse(json.dumps({"command": command, **arguments})), CallContext("s", "c", {}))
 
     return propose
